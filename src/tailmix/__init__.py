@@ -1,0 +1,5 @@
+from tailmix.numerics.bessel import log_kv, log_kve
+from tailmix.distributions.gig import *
+from tailmix.distributions.gh import GH
+from tailmix.distributions.mixing import PointMass
+from tailmix.distributions.multivariate import MultivariateGH

@@ -1,0 +1,155 @@
+"""The generalized inverse Gaussian law and its special cases.
+
+The type fixes what a gradient step may change, so an NIG law stays an NIG law.
+"""
+
+from typing import ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.checks import broadcast_shape, finite, non_negative, positive, require
+from tailmix.distributions.gig_family import GIGFamily, most_likely
+from tailmix.numerics.elementary import frozen
+from tailmix.numerics.inputs import Numbers, is_traced
+
+
+def _checked(p: Numbers, a: Numbers, b: Numbers) -> tuple[Array, Array, Array]:
+    p, a, b = finite(p, "p"), non_negative(a, "a"), non_negative(b, "b")
+    broadcast_shape(p=p.shape, a=a.shape, b=b.shape)
+    if not is_traced(p, a):
+        require((np.asarray(a) > 0) | (np.asarray(p) < 0), "a must be positive unless p < 0")
+    if not is_traced(p, b):
+        require((np.asarray(b) > 0) | (np.asarray(p) > 0), "b must be positive unless p > 0")
+    return p, a, b
+
+
+def _positive_pair(**values: Numbers) -> list[Array]:
+    arrays = {name: positive(value, name) for name, value in values.items()}
+    broadcast_shape(**{name: array.shape for name, array in arrays.items()})
+    return list(arrays.values())
+
+
+class GIG(GIGFamily):
+    """Density proportional to y^(p-1) exp(-(a y + b / y) / 2).
+
+    b = 0 (with p > 0) is exactly a gamma law, and a = 0 (with p < 0) an inverse gamma law.
+    """
+
+    p: Array
+    a: Array
+    b: Array
+
+    def __init__(self, p: Numbers, a: Numbers, b: Numbers) -> None:
+        self.p, self.a, self.b = _checked(p, a, b)
+
+    @classmethod
+    def from_delta_omega(cls, p: Numbers, delta: Numbers, omega: Numbers) -> Self:
+        """delta times a GIG(p, omega, omega) variable."""
+        delta, omega = _positive_pair(delta=delta, omega=omega)
+        return cls(p, omega / delta, jnp.where(delta > 0, omega * delta, -1))
+
+    def _gig(self) -> tuple[Array, Array, Array]:
+        return self.p, self.a, self.b
+
+    @classmethod
+    def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
+        return cls._unchecked(p, a, b)
+
+
+class _SpecialCase(GIGFamily):
+    """A law that is stored by other parameters, and still answers p, a and b."""
+
+    @property
+    def p(self) -> Array:
+        return self._gig()[0]
+
+    @property
+    def a(self) -> Array:
+        return self._gig()[1]
+
+    @property
+    def b(self) -> Array:
+        return self._gig()[2]
+
+
+class Gamma(_SpecialCase):
+    """GIG(shape, 2 rate, 0): the mixing law of the variance gamma family."""
+
+    shape: Array
+    rate: Array
+    _edge: ClassVar[int] = 1
+
+    def __init__(self, shape: Numbers, rate: Numbers) -> None:
+        self.shape, self.rate = _positive_pair(shape=shape, rate=rate)
+
+    def _gig(self) -> tuple[Array, Array, Array]:
+        return self.shape, 2 * self.rate, jnp.zeros_like(self.rate)
+
+    @classmethod
+    def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
+        return cls._unchecked(p, a / 2)
+
+
+class InverseGamma(_SpecialCase):
+    """GIG(-shape, 0, 2 scale): the mixing law of the Student t and skew-t families."""
+
+    shape: Array
+    scale: Array
+    _edge: ClassVar[int] = -1
+
+    def __init__(self, shape: Numbers, scale: Numbers) -> None:
+        self.shape, self.scale = _positive_pair(shape=shape, scale=scale)
+
+    def _gig(self) -> tuple[Array, Array, Array]:
+        return -self.shape, jnp.zeros_like(self.scale), 2 * self.scale
+
+    @classmethod
+    def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
+        return cls._unchecked(-p, b / 2)
+
+
+class InverseGaussian(_SpecialCase):
+    """GIG(-1/2, shape / mean^2, shape): the mixing law of the NIG family.
+
+    The mean is stored as `mu`, because `mean` is a method of every law.
+    """
+
+    mu: Array
+    shape: Array
+    _order: ClassVar[float] = -0.5
+
+    def __init__(self, mean: Numbers, shape: Numbers) -> None:
+        self.mu, self.shape = _positive_pair(mean=mean, shape=shape)
+
+    def _gig(self) -> tuple[Array, Array, Array]:
+        a = self.shape / self.mu / jnp.abs(self.mu)  # a negative mean stays invalid
+        return jnp.full_like(self.shape, self._order, shape=()), a, self.shape
+
+    @classmethod
+    def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
+        return cls._unchecked(jnp.sqrt(b) / jnp.sqrt(a), b)
+
+
+class FixedOrderGIG(GIGFamily):
+    """A GIG law whose p has zero gradient: the mixing law of the hyperbolic family."""
+
+    p: Array
+    a: Array
+    b: Array
+
+    def __init__(self, p: Numbers, a: Numbers, b: Numbers) -> None:
+        self.p, self.a, self.b = _checked(p, a, b)
+
+    @classmethod
+    def from_expectation(cls, eta: Numbers, p: Numbers = None) -> Self:
+        """The law of order p that is most likely to give the averages eta = (log y, 1 / y, y)."""
+        return cls._from_gig(*most_likely(eta, finite(p, "p"), 0))
+
+    def _gig(self) -> tuple[Array, Array, Array]:
+        return frozen(self.p), self.a, self.b
+
+    @classmethod
+    def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
+        return cls._unchecked(p, a, b)

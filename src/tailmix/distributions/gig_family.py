@@ -1,0 +1,167 @@
+"""Everything about a GIG law that follows from (p, a, b), for it and its special cases."""
+
+import abc
+import functools
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.checks import require
+from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.mixing import Mixing
+from tailmix.numerics.elementary import common_float
+from tailmix.numerics.gig_argmax import gig_argmax
+from tailmix.numerics.gig_integral import (
+    INVERSE,
+    LINEAR,
+    LOG,
+    converges,
+    log_height,
+    log_width,
+    peak,
+    width_jet,
+)
+from tailmix.numerics.gig_tail import LogGIG
+from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+
+
+class GIGFamily(Mixing):
+    """Coordinates are vectors along the last axis, in the order (log y, 1 / y, y)."""
+
+    _order: ClassVar[float] = np.nan  # the value of p, where the type fixes it
+    _edge: ClassVar[int] = 0  # 1 where the type fixes b = 0, and -1 where it fixes a = 0
+
+    @classmethod
+    @abc.abstractmethod
+    def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
+        """The member with these parameters, which must lie in the family."""
+
+    @property
+    def delta(self) -> Array:
+        """The scale sqrt(b / a)."""
+        _, a, b = self._gig()
+        return jnp.sqrt(b) / jnp.sqrt(a)
+
+    @property
+    def omega(self) -> Array:
+        """The concentration sqrt(a b)."""
+        _, a, b = self._gig()
+        return jnp.sqrt(a) * jnp.sqrt(b)
+
+    @compiled
+    def log_prob(self, x: Numbers) -> Array:
+        p, a, b = self._gig()
+        inside = (x > 0) & (x < jnp.inf)
+        c = peak(p, a, b)
+        y, width = jnp.where(inside, x, c), log_width(p, a, b)
+        value = log_height(p, a, b, y, c) - width - jnp.log(y)
+        # Only a gamma law with shape <= 1 has any density at zero.
+        at_zero = jnp.where(p == 1, jnp.log(jnp.where(p == 1, a, 1) / 2), (1 - p) * jnp.inf)
+        outside = jnp.where((x == 0) & (b == 0), at_zero, -jnp.inf)
+        return jnp.where(inside | jnp.isnan(x + c), jnp.where(jnp.isnan(x), x, value), outside)
+
+    @compiled
+    def moment(self, order: Numbers) -> Array:
+        """E[Y^order] for any real order, or inf."""
+        p, a, b = self._gig()
+        exists = self._has_moment(order)
+        order = jnp.where(exists, order, 0)
+        tilted = peak(p + order, a, b)
+        height = order * jnp.log(tilted) + log_height(p, a, b, tilted, peak(p, a, b))
+        value = jnp.exp(height + (log_width(p + order, a, b) - log_width(p, a, b)))
+        return jnp.where(exists, value, jnp.inf)
+
+    @compiled
+    def natural(self) -> Array:
+        """(p - 1, -b / 2, -a / 2)."""
+        p, a, b = self._gig()
+        return jnp.stack(jnp.broadcast_arrays(p - 1, -b / 2, -a / 2), axis=-1)
+
+    @compiled
+    def expectation(self) -> Array:
+        """(E[log Y], E[1 / Y], E[Y]), with inf for a mean that diverges."""
+        jet, c = width_jet(*self._gig(), 1), peak(*self._gig())
+        inverse = jnp.where(self._has_moment(-1), 1 / c + jet[INVERSE], jnp.inf)
+        mean = jnp.where(self._has_moment(1), c + jet[LINEAR], jnp.inf)
+        return jnp.stack([jnp.log(c) + jet[LOG], inverse, mean], axis=-1)
+
+    @compiled
+    def log_partition(self) -> Array:
+        """The log of the integral of y^(p-1) exp(-(a y + b / y) / 2)."""
+        p, a, b = self._gig()
+        c = peak(p, a, b)
+        return p * jnp.log(c) - (a * c + b / c) / 2 + log_width(p, a, b)
+
+    @classmethod
+    def from_natural(cls, theta: Numbers) -> Self:
+        """The inverse of `natural`."""
+        theta = _coordinates(theta, "theta")
+        p, b, a = theta[..., 0] + 1, 0 - 2 * theta[..., 1], 0 - 2 * theta[..., 2]
+        inside = converges(p, a, b) & jnp.isfinite(theta).all(-1)
+        require(
+            inside,
+            "theta = (p - 1, -b / 2, -a / 2) is outside the domain: it needs a > 0 or p < 0 "
+            "with a = 0, and b > 0 or p > 0 with b = 0",
+        )
+        member = (np.isnan(cls._order) | (p == cls._order)) & ((a, 0, b)[cls._edge + 1] == 0)
+        require(member, f"theta is a GIG law, but not of type {cls.__name__}")
+        return cls._from_gig(*(jnp.where(inside & member, x, jnp.nan) for x in (p, a, b)))
+
+    @classmethod
+    def from_expectation(cls, eta: Numbers) -> Self:
+        """The member most likely to give the averages eta = (log y, 1 / y, y).
+
+        This inverts `expectation`. Where the maximum is on a boundary, a or b is exactly 0.
+        """
+        return cls._from_gig(*most_likely(eta, cls._order, cls._edge))
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        c = peak(*self._gig())
+        score = jax.random.normal(key, shape, c.dtype)
+        return c * jnp.exp(LogGIG.of(*self._gig()).at_normal_score(score))
+
+    def _scaled(self, factor: Array) -> Self:
+        p, a, b = self._gig()
+        return self._from_gig(p, a / factor, b * factor)
+
+    def _cumulants(self, degree: int) -> list[Array]:
+        jet = width_jet(*self._gig(), degree)
+        return [peak(*self._gig()) + jet[LINEAR], *(jet[0, j, 0] for j in range(2, degree + 1))]
+
+    def _peak(self) -> Array:
+        p, a, b = self._gig()
+        # The value of `peak`, but with its derivatives.
+        total = jnp.sqrt(p * p + a * b) + jnp.where(p >= 0, p, -p)
+        c = jnp.where(p >= 0, total, b) / jnp.where(p >= 0, a, total)
+        return jnp.where(converges(p, a, b), c, jnp.nan)
+
+
+def _coordinates(value: Numbers, name: str) -> Array:
+    array = common_float(as_numbers(value, name))
+    if array.shape[-1:] != (3,):
+        raise ValueError(f"{name} must have shape (..., 3), for (log y, 1/y, y); got {array.shape}")
+    return array
+
+
+def most_likely(eta: Numbers, order: Array | float, edge: int) -> tuple[Array, Array, Array]:
+    """`gig_argmax` over a batch, with errors that name the condition that eta breaks."""
+    eta = _coordinates(eta, "eta")
+    if not is_traced(eta):
+        log, inverse, mean = np.moveaxis(np.asarray(eta), -1, 0)
+        require(np.isfinite(log), "eta1 = E[log Y] must be finite")
+        require((inverse > 0) & (mean > 0), "eta2 = E[1/Y] and eta3 = E[Y] must be positive")
+        require(np.log(inverse) + np.log(mean) > 0, "no law has eta2 * eta3 <= 1")
+        between = (-np.log(inverse) < log) & (log < np.log(mean))
+        require(between, "no law has eta1 outside (-log eta2, log eta3)")
+    p, a, b = _argmax(eta, order, edge)
+    require(converges(p, a, b), "no law of this type has an infinite mean where eta has one")
+    return p, a, b
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _argmax(eta: Array, order: Array, edge: int) -> tuple[Array, Array, Array]:
+    solve = functools.partial(gig_argmax, edge=jnp.array(edge))
+    return jnp.vectorize(solve, signature="(k),()->(),(),()")(eta, jnp.asarray(order, eta.dtype))

@@ -1,0 +1,90 @@
+"""What every distribution shares."""
+
+import abc
+import dataclasses
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.numerics.elementary import common_float
+from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Shape = tuple[int, ...]
+
+
+def compiled(method: Method) -> Method:
+    """Jit a method whose arguments are numbers, with them and the law in one floating type."""
+    signature = inspect.signature(method)
+    names = list(signature.parameters)[1:]
+    jitted = jax.jit(functools.wraps(method)(lambda *values: method(*common_float(values))))
+
+    @functools.wraps(method)
+    def call(self: Any, *values: Numbers, **named: Numbers) -> Any:
+        if named or len(values) != len(names):
+            values = signature.bind(self, *values, **named).args[1:]
+        return jitted(self, *map(as_numbers, values, names))
+
+    return cast(Method, call)
+
+
+class Law(eqx.Module):
+    """A distribution, or a batch of them whose parameters broadcast as in NumPy."""
+
+    @property
+    @abc.abstractmethod
+    def batch_shape(self) -> Shape:
+        """The shape of the batch of laws; () for one law."""
+
+    @abc.abstractmethod
+    def log_prob(self, x: Any) -> Array:
+        """The log density at x."""
+
+    @abc.abstractmethod
+    def _draw(self, key: Array, shape: Shape) -> Any:
+        """Draws for `shape`, which ends with the batch shape."""
+
+    def prob(self, x: Any) -> Array:
+        """The density at x."""
+        return jnp.exp(self.log_prob(x))
+
+    def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Any:
+        """Independent draws, with shape `shape + batch_shape + event shape`.
+
+        They carry unbiased pathwise gradients in every parameter.
+        """
+        sizes = tuple(map(operator.index, np.atleast_1d(shape)))
+        if any(size < 0 for size in sizes):
+            raise ValueError(f"shape must not be negative, got {shape}")
+        return _sample(self, key, sizes)
+
+    @classmethod
+    def _unchecked(cls, *values: Any) -> Self:
+        """Build from values that this library computed, skipping the checks on users' input."""
+        law = object.__new__(cls)
+        for field, value in zip(dataclasses.fields(cls), values, strict=True):
+            object.__setattr__(law, field.name, value)
+        return law
+
+    def __repr__(self) -> str:
+        def show(value: Any) -> str:
+            if isinstance(value, jax.Array) and not is_traced(value):
+                text = np.array2string(np.asarray(value), precision=6, separator=", ", threshold=40)
+                return " ".join(text.split())
+            return repr(value)
+
+        fields = (f"{f.name}={show(getattr(self, f.name))}" for f in dataclasses.fields(self))
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _sample(law: Law, key: Array, shape: Shape) -> Any:
+    return common_float(law)._draw(key, shape + law.batch_shape)

@@ -1,0 +1,106 @@
+"""What a normal mixture needs from the law of its mixing variable Y."""
+
+import abc
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.checks import positive
+from tailmix.distributions.law import Law, Shape, compiled
+from tailmix.numerics.inputs import Numbers
+
+
+class Mixing(Law):
+    """A law on y > 0 with density proportional to y^(p-1) exp(-(a y + b / y) / 2)."""
+
+    @abc.abstractmethod
+    def _gig(self) -> tuple[Array, Array, Array]:
+        """(p, a, b)."""
+
+    @abc.abstractmethod
+    def _scaled(self, factor: Array) -> Self:
+        """The law of factor * Y."""
+
+    @abc.abstractmethod
+    def _cumulants(self, degree: int) -> list[Array]:
+        """The first cumulants of Y. Those that do not exist are finite, but have no meaning."""
+
+    @abc.abstractmethod
+    def _peak(self) -> Array:
+        """The exponential of the mode of log Y, which unlike E[Y] is always finite."""
+
+    @property
+    def batch_shape(self) -> Shape:
+        return np.broadcast_shapes(*(jnp.shape(leaf) for leaf in jax.tree.leaves(self)))
+
+    def _has_moment(self, order: Array | float) -> Array:
+        p, a, b = self._gig()
+        return ~((a == 0) & (p + order >= 0) | (b == 0) & (p + order <= 0))
+
+    @compiled
+    def mean(self) -> Array:
+        """E[Y], or inf."""
+        return jnp.where(self._has_moment(1), self._cumulants(1)[0], jnp.inf)
+
+    @compiled
+    def variance(self) -> Array:
+        """Var Y, or inf."""
+        return jnp.where(self._has_moment(2), self._cumulants(4)[1], jnp.inf)
+
+    @compiled
+    def skewness(self) -> Array:
+        """inf if only the third moment diverges, and NaN if the variance does."""
+        return self._standardised_cumulant(3)
+
+    @compiled
+    def excess_kurtosis(self) -> Array:
+        """inf if the fourth moment diverges, and NaN if the variance does."""
+        return self._standardised_cumulant(4)
+
+    def _standardised_cumulant(self, order: int) -> Array:
+        cumulants = self._scaled(1 / self._peak())._cumulants(4)
+        ratio = cumulants[order - 1] / cumulants[1] ** (order / 2)
+        diverging = jnp.where(self._has_moment(2), jnp.inf, jnp.nan)
+        return jnp.where(self._has_moment(order), ratio, diverging)
+
+
+class PointMass(Mixing):
+    """Y = value: the limit a, b -> inf, in which a GH law is normal."""
+
+    value: Array
+
+    def __init__(self, value: Numbers = 1.0) -> None:
+        self.value = positive(value, "value")
+
+    @property
+    def p(self) -> Array:
+        return jnp.zeros_like(self.value)
+
+    @property
+    def a(self) -> Array:
+        return jnp.full_like(self.value, jnp.inf)
+
+    b = a
+
+    def _gig(self) -> tuple[Array, Array, Array]:
+        return self.p, self.a, self.b
+
+    @compiled
+    def log_prob(self, x: Numbers) -> Array:
+        """The log of the probability mass at x."""
+        return jnp.log((x == self.value).astype(x.dtype))
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        return jnp.broadcast_to(self._peak(), shape)
+
+    def _scaled(self, factor: Array) -> Self:
+        return self._unchecked(self.value * factor)
+
+    def _cumulants(self, degree: int) -> list[Array]:
+        return [self._peak()] + [0 * self._peak()] * (degree - 1)
+
+    def _peak(self) -> Array:
+        return jnp.where(self.value > 0, self.value, jnp.nan)

@@ -1,0 +1,234 @@
+"""X = mu + gamma Y + sqrt(Y) L Z: what the scalar and multivariate GH laws share."""
+
+import abc
+import math
+from typing import ClassVar, Literal, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tailmix.distributions.checks import broadcast_shape, finite, positive, require
+from tailmix.distributions.density import log_density
+from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
+from tailmix.distributions.law import Law, Shape, compiled
+from tailmix.distributions.mixing import Mixing, PointMass
+from tailmix.numerics.inputs import Numbers
+
+Gauge = Literal["peak", "mean", "delta", "b", "det"]
+
+
+class NormalMixture(Law):
+    """A normal part composed with a mixing law, whose type carries the family."""
+
+    mu: Array
+    gamma: Array
+    dispersion: Array
+    mixing: Mixing
+    _event_rank: ClassVar[int]
+
+    @abc.abstractmethod
+    def _whiten(self, vectors: Array) -> Array:
+        """L^-1 times each event, with a last axis of length d."""
+
+    @abc.abstractmethod
+    def _colour(self, key: Array, shape: Shape) -> Array:
+        """Draws of L Z."""
+
+    @abc.abstractmethod
+    def _log_det(self) -> Array:
+        """log |Sigma|."""
+
+    @abc.abstractmethod
+    def _diagonal(self) -> Array:
+        """The diagonal of Sigma, in the shape of an event."""
+
+    @classmethod
+    def nig(cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, shape: Numbers) -> Self:
+        """The normal-inverse Gaussian law, with E[Y] = 1 and Var Y = 1 / shape."""
+        return cls(mu, gamma, dispersion, InverseGaussian(1.0, shape))
+
+    @classmethod
+    def variance_gamma(
+        cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, shape: Numbers
+    ) -> Self:
+        """The variance gamma law, with E[Y] = 1 and Var Y = 1 / shape."""
+        return cls(mu, gamma, dispersion, Gamma(shape, shape))
+
+    @classmethod
+    def skew_t(cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, dof: Numbers) -> Self:
+        """The skew-t law: p = -dof / 2, a = 0 and b = dof."""
+        half = positive(dof, "dof") / 2
+        return cls(mu, gamma, dispersion, InverseGamma._unchecked(half, half))
+
+    @classmethod
+    def student_t(cls, mu: Numbers, dispersion: Numbers, dof: Numbers) -> Self:
+        """Student's t law. `dispersion` is the squared scale, or the scale matrix."""
+        return cls.skew_t(mu, jnp.zeros_like(finite(mu, "mu")), dispersion, dof)
+
+    @classmethod
+    def hyperbolic(
+        cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, a: Numbers, b: Numbers
+    ) -> Self:
+        """The hyperbolic law: p = (d + 1) / 2."""
+        d = cls(mu, gamma, dispersion, PointMass()).dimension
+        return cls(mu, gamma, dispersion, FixedOrderGIG((d + 1) / 2, a, b))
+
+    @classmethod
+    def normal(cls, mu: Numbers, dispersion: Numbers) -> Self:
+        """The normal limit, with this mean and (co)variance."""
+        return cls(mu, jnp.zeros_like(finite(mu, "mu")), dispersion, PointMass())
+
+    @classmethod
+    def from_delta_omega(
+        cls,
+        mu: Numbers,
+        gamma: Numbers,
+        dispersion: Numbers,
+        p: Numbers,
+        delta: Numbers,
+        omega: Numbers,
+    ) -> Self:
+        """The law with a = omega / delta and b = omega delta."""
+        return cls(mu, gamma, dispersion, GIG.from_delta_omega(p, delta, omega))
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.mu.shape[self.mu.ndim - self._event_rank :]
+
+    @property
+    def dimension(self) -> int:
+        return math.prod(self.event_shape)
+
+    @property
+    def batch_shape(self) -> Shape:
+        rank = self._event_rank
+        return broadcast_shape(
+            mu=self.mu.shape[: self.mu.ndim - rank],
+            gamma=self.gamma.shape[: self.gamma.ndim - rank],
+            dispersion=self.dispersion.shape[: self.dispersion.ndim - 2 * rank],
+            mixing=self.mixing.batch_shape,
+        )
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.mixing, Mixing):
+            raise ValueError(f"mixing must be a law such as GIG(p, a, b), got {self.mixing!r}")
+        _ = self.batch_shape
+
+    def _per_event(self, values: Array, rank: int = 1) -> Array:
+        """Give one value for each law the axes to broadcast against events, or matrices."""
+        return values[(..., *[None] * (rank * self._event_rank))]
+
+    @compiled
+    def log_prob(self, x: Numbers) -> Array:
+        rank = x.ndim - self._event_rank
+        if rank < 0 or x.shape[rank:] != self.event_shape:
+            raise ValueError(f"x must have shape (..., {self.dimension}), got {x.shape}")
+        broadcast_shape(x=x.shape[:rank], law=self.batch_shape)
+        infinite = jnp.isinf(x)
+        white, skew = self._whiten(jnp.where(infinite, 0, x - self.mu)), self._whiten(self.gamma)
+        if isinstance(self.mixing, PointMass):
+            y = self.mixing._peak()
+            misfit = jnp.square(white - y[..., None] * skew).sum(-1) / y
+            value = -(misfit + self.dimension * jnp.log(2 * math.pi * y)) / 2
+        else:
+            value = log_density(self.mixing._gig(), white, skew)
+        value -= self._log_det() / 2
+        infinite = infinite.any(tuple(range(rank, x.ndim)))
+        return jnp.where(infinite & ~jnp.isnan(value), -jnp.inf, value)
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        return self._draw_with_mixing(key, shape)[0]
+
+    def _draw_with_mixing(self, key: Array, shape: Shape) -> tuple[Array, Array]:
+        mixing_key, normal_key = jax.random.split(key)
+        y = self.mixing._draw(mixing_key, shape)
+        # A draw of Y that underflows to zero must not put an infinite slope in a gradient.
+        root = self._per_event(jnp.where(y == 0, 0, jnp.sqrt(jnp.where(y == 0, 1, y))))
+        drift = self.gamma * jnp.minimum(root, jnp.finfo(y.dtype).max)
+        return self.mu + root * (drift + self._colour(normal_key, shape)), y
+
+    def _tail_power(self) -> Array:
+        """Each coordinate has the tail of this power of Y."""
+        return jnp.where(self.gamma == 0, 0.5, 1.0)
+
+    def _has_moment(self, power: Array, rank: int = 1) -> Array:
+        """Whether E[Y^power] is finite, for a power in the shape of events or matrices."""
+        return jax.tree.map(lambda x: self._per_event(x, rank), self.mixing)._has_moment(power)
+
+    def _cumulants(self, degree: int) -> list[Array]:
+        """Equations 8 and 9: the cumulant function of X is that of Y at gamma t + Sigma t^2 / 2."""
+        k = [self._per_event(x) for x in self.mixing._cumulants(degree)]
+        g, s = self.gamma, self._diagonal()
+        cumulants = [self.mu + g * k[0]]
+        if degree > 1:
+            cumulants += [
+                s * k[0] + g * g * k[1],
+                g * (3 * s * k[1] + g * g * k[2]),
+                3 * s * s * k[1] + g * g * (6 * s * k[2] + g * g * k[3]),
+            ]
+        # Adding this spreads the batch shape, and the NaN of an invalid dispersion.
+        blank = 0 * (self.mu + self._per_event(self._log_det()))
+        return [cumulant + blank for cumulant in cumulants]
+
+    @compiled
+    def mean(self) -> Array:
+        """E[X]: infinite if one tail has no mean, and NaN if neither has."""
+        diverging = jnp.where(self.gamma == 0, jnp.nan, jnp.copysign(jnp.inf, self.gamma))
+        return jnp.where(self._has_moment(self._tail_power()), self._cumulants(1)[0], diverging)
+
+    @compiled
+    def variance(self) -> Array:
+        """The variance of each coordinate, or inf."""
+        return jnp.where(self._has_moment(2 * self._tail_power()), self._cumulants(4)[1], jnp.inf)
+
+    @compiled
+    def skewness(self) -> Array:
+        """The skewness of each coordinate, or NaN."""
+        _, second, third, _ = self._in_units_of_peak()._cumulants(4)
+        return jnp.where(self._has_moment(3 * self._tail_power()), third / second**1.5, jnp.nan)
+
+    @compiled
+    def excess_kurtosis(self) -> Array:
+        """For each coordinate: inf if the fourth moment diverges, and NaN if the variance does."""
+        _, second, _, fourth = self._in_units_of_peak()._cumulants(4)
+        diverging = jnp.where(self._has_moment(2 * self._tail_power()), jnp.inf, jnp.nan)
+        return jnp.where(self._has_moment(4 * self._tail_power()), fourth / second**2, diverging)
+
+    def _in_units_of_peak(self) -> Self:
+        """The coordinates rescaled to be of order one, so that their fourth powers fit the type."""
+        law = self._rescaled(1 / self.mixing._peak())
+        size = jnp.sqrt(law._diagonal() + law.gamma**2)
+        outer = size * size if not self._event_rank else size[..., None] * size[..., None, :]
+        return self._unchecked(law.mu, law.gamma / size, law.dispersion / outer, law.mixing)
+
+    def rescale_mixing(self, factor: Numbers) -> Self:
+        """Equation 7: the same law of X, written with factor * Y as the mixing variable."""
+        return self._rescaled(positive(factor, "factor"))
+
+    def _rescaled(self, factor: Array) -> Self:
+        gamma = self.gamma / self._per_event(factor)
+        dispersion = self.dispersion / self._per_event(factor, 2)
+        return self._unchecked(self.mu, gamma, dispersion, self.mixing._scaled(factor))
+
+    def in_gauge(self, gauge: Gauge) -> Self:
+        """The same law of X, with the scale of Y fixed by a convention.
+
+        "mean": E[Y] = 1. "delta": a = b. "b": b = 1. "det": |Sigma| = 1. "peak": log Y has its
+        mode at zero, which every law allows; it means b = dof for t laws and E[Y] = 1 for gamma
+        mixing.
+        """
+        _, a, b = self.mixing._gig()
+        factors = {
+            "peak": lambda: 1 / self.mixing._peak(),
+            "mean": lambda: 1 / self.mixing.mean(),
+            "delta": lambda: jnp.sqrt(a) / jnp.sqrt(b),
+            "b": lambda: 1 / b,
+            "det": lambda: jnp.exp(self._log_det() / self.dimension),
+        }
+        if gauge not in factors:
+            raise ValueError(f"gauge must be one of {list(factors)}, got {gauge!r}")
+        factor = factors[gauge]()
+        exists = positive.holds(factor)
+        require(exists, f"gauge {gauge!r} does not exist for the mixing law {self.mixing}")
+        return self._rescaled(jnp.where(exists, factor, jnp.nan))

@@ -1,0 +1,1 @@
+"""Estimation: EM, gradient fits, standard errors and model choice."""

@@ -1,0 +1,1 @@
+"""Special functions, quadrature and root finding. Nothing here knows of distributions."""

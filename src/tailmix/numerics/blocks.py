@@ -1,0 +1,53 @@
+"""Loops that keep memory proportional to the number of points."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Tree = TypeVar("Tree")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def sum_over(term: Callable[[Any], Tree], nodes: Any) -> Tree:
+    """The sum of term(node) over the leading axis of `nodes`, with nothing stored per node."""
+    term = jax.jit(term)
+    if not on_cpu():  # accelerators fuse a sum with its terms, and loops there are slow
+        return jax.tree.map(lambda x: x.sum(0), jax.vmap(term)(nodes))
+
+    def add(total: Tree, node: Any) -> tuple[Tree, None]:
+        return jax.tree.map(jnp.add, total, jax.checkpoint(term, prevent_cse=False)(node)), None
+
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), nodes)
+    return lax.scan(add, jax.tree.map(jnp.zeros_like, term.eval_shape(one)), nodes)[0]
+
+
+def redo_where(
+    wanted: Array,
+    results: Sequence[Array],
+    kernel: Callable[..., Sequence[Array]],
+    *arguments: Array,
+) -> tuple[Array, ...]:
+    """Replace the wanted elements of `results`, at a cost that follows their number."""
+    shape, size = wanted.shape, wanted.size
+    length = min(256 if on_cpu() else 65_536, size)
+
+    def redo(results: tuple[Array, ...]) -> tuple[Array, ...]:
+        flat = [jnp.broadcast_to(argument, shape).ravel() for argument in arguments]
+        (places,) = jnp.nonzero(wanted.ravel(), size=size, fill_value=size)
+
+        def one_block(index: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:
+            place = lax.dynamic_slice_in_dim(places, index * length, length)
+            values = kernel(*(x.at[place].get(mode="clip") for x in flat))
+            pairs = zip(results, values, strict=True)
+            return tuple(result.at[place].set(value, mode="drop") for result, value in pairs)
+
+        return lax.fori_loop(0, -(-wanted.sum() // length), one_block, results)
+
+    flat = tuple(result.ravel() for result in results)
+    return tuple(x.reshape(shape) for x in lax.cond(wanted.any(), redo, lambda same: same, flat))

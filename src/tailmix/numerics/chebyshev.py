@@ -1,0 +1,48 @@
+"""Piecewise Chebyshev interpolation. Leading axes index a batch of tables."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tailmix.numerics.linalg import matmul
+
+
+def _angles(terms: int) -> np.ndarray:
+    return np.pi * (np.arange(terms) + 0.5) / terms
+
+
+def knots(edges: Array, terms: int) -> Array:
+    """Where to sample a function on the panels between `edges`: shape (..., panels * terms)."""
+    left, right = edges[..., :-1, None], edges[..., 1:, None]
+    unit = jnp.asarray(np.cos(_angles(terms)), edges.dtype)
+    return ((left + right) / 2 + (right - left) / 2 * unit).reshape(*edges.shape[:-1], -1)
+
+
+def interpolate(samples: Array, edges: Array, panel: Array, x: Array) -> Array:
+    """The value at x, which lies in `panel`, of the function sampled at `knots`."""
+    batch, panels = samples.shape[:-1], edges.shape[-1] - 1
+    terms = samples.shape[-1] // panels
+    transform = 2 / terms * np.cos(np.outer(np.arange(terms), _angles(terms)))
+    transform[0] /= 2
+    rows = samples.reshape(-1, terms)
+    # Rounding in the transform then scales with a panel's variation, not with its level.
+    level = rows[:, terms // 2]
+    coefficients = matmul(jnp.asarray(transform, samples.dtype), (rows - level[:, None]).T)
+    edges = jnp.broadcast_to(edges, (*batch, panels + 1))
+    left, right = edges[..., :-1].ravel(), edges[..., 1:].ravel()
+    # Without the barrier XLA computes these entries again for every point that reads them.
+    coefficients, level, middle, scale = lax.optimization_barrier(
+        (coefficients, level, (left + right) / 2, 4 / (right - left))
+    )
+    row = panel + panels * lax.iota(np.int32, math.prod(batch)).reshape(batch)
+
+    def look_up(column: Array) -> Array:
+        return column.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    doubled = (x - look_up(middle)) * look_up(scale)
+    later, latest = jnp.zeros_like(x), look_up(coefficients[-1])
+    for term in range(terms - 2, 0, -1):  # Clenshaw's recurrence
+        later, latest = latest, doubled * latest + (look_up(coefficients[term]) - later)
+    return doubled / 2 * latest + (look_up(coefficients[0]) - later) + look_up(level)

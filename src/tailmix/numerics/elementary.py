@@ -1,0 +1,83 @@
+"""Elementary functions in forms that neither cancel nor overflow."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+frozen = lax.stop_gradient
+
+
+def is_double(x: Array) -> bool:
+    return x.dtype == jnp.float64
+
+
+def epsilon(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def largest(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).max)
+
+
+def smallest(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).tiny)
+
+
+def common_float(tree: Any) -> Any:
+    """Cast all leaves to their common floating type, which is at least float32."""
+    dtype = jnp.result_type(float, *jax.tree.leaves(tree))
+    dtype = jnp.promote_types(dtype, jnp.float32)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
+
+
+def tangent_only(x: Array) -> Array:
+    """Zero, with the derivatives of x."""
+    return x - frozen(x)
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Horner's rule, constant term first."""
+    total = coefficients[-1] * x
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def hypot(x: Array, y: Array) -> Array:
+    """sqrt(x^2 + y^2) for x, y >= 0, not both zero."""
+    big = jnp.maximum(x, y)
+    return big * jnp.sqrt(1 + jnp.square(jnp.minimum(x, y) / big))
+
+
+def log_ratio(x: Array, y: Array) -> Array:
+    """log(x / y), to full relative accuracy as x nears y."""
+    near = (x < 2 * y) & (y < 2 * x)
+    return jnp.where(near, jnp.log1p(jnp.where(near, x - y, 0) / y), jnp.log(x) - jnp.log(y))
+
+
+def finite_exp(u: Array) -> Array:
+    """e^u, held below overflow so that a zero factor still gives zero."""
+    return jnp.exp(jnp.minimum(u, math.log(largest(u)) - 1e-3))
+
+
+def log_complement(log_q: Array) -> Array:
+    """log(1 - e^log_q)."""
+    large = log_q > -math.log(2)
+    far = jnp.log1p(-jnp.exp(jnp.where(large, -1, log_q)))
+    return jnp.where(large, jnp.log(-jnp.expm1(jnp.where(large, log_q, -1))), far)
+
+
+def exp_excess(u: Array) -> tuple[Array, Array]:
+    """e^u - 1 - u and e^-u - 1 + u, to full relative accuracy and never infinite."""
+    terms = range(7 if is_double(u) else 4)
+    small = jnp.abs(u) < 0.5
+    near = jnp.where(small, u, 0)
+    square = near * near
+    even = square * polynomial([1 / math.factorial(2 * k + 2) for k in terms], square)
+    odd = square * near * polynomial([1 / math.factorial(2 * k + 3) for k in terms], square)
+    up, down = finite_exp(u), finite_exp(-u)
+    return jnp.where(small, even + odd, up - 1 - u), jnp.where(small, even - odd, down - 1 + u)

@@ -1,0 +1,75 @@
+"""The fast rule for the Bessel integral when every point has its own order.
+
+Evenly spaced nodes let everything but one exponential a node follow by recurrence. The loop is
+unrolled so that XLA makes one kernel of it, with nothing stored per node.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tailmix.numerics.elementary import exp_excess, is_double
+from tailmix.numerics.peak import Peak
+from tailmix.numerics.trapezoid import curvature_cap
+
+
+def covers(v: Array, z: Array, degree: int) -> Array:
+    """Where the window is narrow enough for evenly spaced nodes."""
+    return ((z >= 1e-3) | (v >= degree + 6) & (z > 0)) & (jnp.maximum(v, z) < curvature_cap(z))
+
+
+def summary(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
+    """The same values as `trapezoid.summary`, where `covers` holds."""
+    count = (48 + 8 * degree) if is_double(z) else (24 + 4 * degree)
+    peak = Peak.of(v, z)
+    below, above = peak.window(degree)
+    step = (below + above) / count
+    folded = below == peak.mode
+    mode = jnp.where(folded, peak.mode, 0)
+
+    # Marching outwards from the middle keeps rounding small where the weights are large.
+    middle = (count + 1) / 2 * step - below
+    up, down = exp_excess(middle)
+    step_up, step_down = exp_excess(step)
+    half_step = jnp.expm1(step / 2)
+    half_step_back = -half_step / (1 + half_step)
+    mode_decay, mode_chord = jnp.exp(-mode), 2 * jnp.sinh(mode)
+    slope = step * (peak.alpha * (up + middle) - peak.beta * (down - middle))
+    mirror_step = jnp.exp(-2 * jnp.where(folded, v, 0) * step)
+
+    total = mean = spread = jnp.zeros_like(step)
+    for sign in (1, -1):
+        forward, backward = (half_step, half_step_back)[::sign]
+        mirror_ratio = mirror_step if sign > 0 else 1 / mirror_step
+        u, chord = middle, 2 * jnp.sinh(middle / 2)
+        rising, falling = jnp.exp(middle / 2), jnp.exp(-middle / 2)
+        right, left = peak.alpha * rising * rising, peak.beta * falling * falling
+        right_ratio, left_ratio = jnp.exp(sign * step), jnp.exp(-sign * step)
+        right_excess, left_excess = (step_up, step_down)[::sign]
+        drop = peak.alpha * up + peak.beta * down
+        change = sign * slope + right * right_excess + left * left_excess
+        mirror = jnp.where(folded, jnp.exp(-2 * v * (middle + mode)), 0)
+        for index in range(count // 2 + (sign < 0)):
+            if sign > 0 or index > 0:
+                weight = jnp.exp(-drop)
+                total += weight + weight * mirror
+                if degree:
+                    mirror_chord = chord * mode_decay + rising * mode_chord
+                    mean += weight * (u - mirror * (u + 2 * mode))
+                    spread += weight * (chord * chord + mirror * mirror_chord * mirror_chord)
+            right, left, mirror = right * right_ratio, left * left_ratio, mirror * mirror_ratio
+            drop, change = drop + change, change + (step_up + step_down) * (right + left)
+            if degree:
+                u, chord = u + sign * step, chord + rising * forward - falling * backward
+                rising, falling = rising + rising * forward, falling + falling * backward
+    if degree == 0:
+        return (jnp.log(total * step),)
+    total, mean, spread = _in_one_kernel(total, mean, spread)
+    return jnp.log(total * step), mean / total, jnp.log(spread / total) - jnp.log(peak.curvature)
+
+
+def _in_one_kernel(*results: Array) -> tuple[Array, ...]:
+    """The identity. A variadic sum is the only CPU kernel with several outputs; without it,
+    XLA stores the exponential of every node so that three kernels can share them."""
+    padded = tuple(jnp.stack([result, jnp.zeros_like(result)]) for result in results)
+    zeros = tuple(jnp.zeros((), result.dtype) for result in results)
+    return lax.reduce(padded, zeros, lambda xs, ys: tuple(map(jnp.add, xs, ys)), (0,))
