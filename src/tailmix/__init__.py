@@ -3,3 +3,7 @@ from tailmix.distributions.gig import *
 from tailmix.distributions.gh import GH
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.distributions.dispersion import Diagonal, LowRank
+from tailmix.fitting.fit import fit
+from tailmix.fitting.chunks import Chunks
+from tailmix.fitting.status import Status, FitWarning

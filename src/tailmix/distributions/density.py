@@ -10,11 +10,12 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from tailmix.numerics.elementary import frozen, largest, tangent_only
 from tailmix.numerics.gig_integral import log_height, log_width, peak, width_jet
 from tailmix.numerics.jet import Jet
+from tailmix.numerics.linalg import squared_norm
 
 Triple = tuple[Array, Array, Array]
 
@@ -25,52 +26,60 @@ class Marginal(NamedTuple):
     jet: Jet  # the posterior's cumulants about that peak
 
 
+class Prior(NamedTuple):
+    """The mixing law, with the terms of its normaliser."""
+
+    p: Array
+    a: Array
+    b: Array
+    peak: Array
+    log_width: Array
+    log_peak: Array
+
+
 def marginalise(
-    gig: Triple,
-    prior_width: Array,
-    white: Array,
-    skew: Array,
-    *,
-    axis: int = -1,
-    dimension: Array | None = None,
-    degree: int = 0,
+    prior: Prior, white: Array, skew: Array, d: Array | int, axis: int, degree: int
 ) -> Marginal:
     """Integrate Y out, given x - mu and gamma whitened along `axis`. Leaves out |Sigma|."""
-    p, a, b = gig
-    d = white.shape[axis] if dimension is None else dimension
-    r, big_a, big_b = p - d / 2, a + jnp.square(skew).sum(axis), b + jnp.square(white).sum(axis)
+    p, a, b, prior_peak, prior_width, log_peak = prior
+    r, big_a, big_b = p - d / 2, a + squared_norm(skew, axis), b + squared_norm(white, axis)
     pole, beyond = (big_b == 0) & (r <= 0), big_b == jnp.inf
     big_b = jnp.where(pole | beyond, 1, big_b)
     c, jet = peak(r, big_a, big_b), width_jet(r, big_a, big_b, degree)
 
-    residual = white - jnp.expand_dims(c, axis) * skew
     if white.shape[axis] == 1:
-        residual = _refined(residual, white, skew, *(jnp.expand_dims(x, axis) for x in (r, a, b, c)))
-    misfit = (residual * (residual / jnp.expand_dims(c, axis))).sum(axis)
-    normal = -(misfit + d * (jnp.log(c) + math.log(2 * math.pi))) / 2
-    value = normal + log_height(p, a, b, c, peak(p, a, b)) + (jet[0, 0, 0] - prior_width)
+        residual = _scalar_residual(white.squeeze(axis), skew.squeeze(axis), r, a, b, c)
+        misfit = residual * (residual / c)
+    else:
+        misfit = squared_norm(white - jnp.expand_dims(c, axis) * skew, axis) / c
+    normal = -(misfit + d * (log_peak + math.log(2 * math.pi))) / 2
+    value = normal + log_height(r, a, b, c, prior_peak) + (jet[0, 0, 0] - prior_width)
     limit = jnp.where(pole, jnp.inf, -jnp.inf)
-    return Marginal(jnp.where((pole | beyond) & (prior_width < jnp.inf), limit, value), c, jet)
+    return Marginal(jnp.where((pole | beyond) & (prior_peak > 0), limit, value), c, jet)
 
 
-def _refined(residual: Array, *values: Array) -> Array:
-    """Far out on the skewed side, white - skew c is all rounding. The equation of the peak,
-    (a + skew^2) c^2 = 2 r c + b + white^2, gives the same difference from small terms."""
+def _scalar_residual(*values: Array) -> Array:
+    """white - skew c, which far out on the skewed side is all rounding. There the equation of
+    the peak, (a + skew^2) c^2 = 2 r c + b + white^2, gives it from small terms."""
+    direct = values[0] - values[1] * values[-1]
     white, skew, r, a, b, c = frozen(values)
-    far = white * skew > a * c + b / c + jnp.abs(r)
-    exact = (a * c - 2 * r - b / c) / jnp.where(far, white / c + skew, 1)
-    return jnp.where(far, exact + tangent_only(residual), residual)
+    inverse = 1 / c
+    far = white * skew > a * c + b * inverse + jnp.abs(r)
+    exact = (2 * r + b * inverse - a * c) / jnp.where(far, -white * inverse - skew, 1)
+    return jnp.where(far, exact + tangent_only(direct), direct)
 
 
-def log_density(gig: Triple, white: Array, skew: Array) -> Array:
+def log_density(gig: Triple, white: Array, skew: Array, d: int) -> Array:
     """`marginalise` for events on the last axis, where a scalar's square may overflow."""
-    p, a, b = gig
-    width, correction = log_width(p, a, b), 0
-    if white.shape[-1] == 1:
-        # A change of gauge, point by point, keeps b + white^2 within the range of the type.
-        size = frozen(jnp.maximum(jnp.abs(white[..., 0]), jnp.sqrt(b)))
-        limit = largest(size) ** 0.4
-        k = jnp.where((size > limit) | (size < 1 / limit) & (size > 0), jnp.sqrt(size), 1)
-        a, b, white, skew = a * k * k, b / k / k, white / k[..., None], skew * k[..., None]
-        correction = jnp.log(k)
-    return marginalise((p, a, b), width, white, skew).log_density - correction
+    c = peak(*gig)
+    prior = Prior(*gig, c, log_width(*gig), jnp.log(c))
+    if white.shape[-1] > 1:
+        return marginalise(prior, white, skew, d, -1, 0).log_density
+    # A change of gauge, point by point, keeps b + white^2 within the range of the type.
+    size = frozen(jnp.maximum(jnp.abs(white[..., 0]), jnp.sqrt(prior.b)))
+    limit = largest(size) ** 0.4
+    up = jnp.where((size > limit) | (size < 1 / limit) & (size > 0), size, 1)
+    down = lax.rsqrt(up)
+    prior = prior._replace(a=prior.a * up, b=prior.b * down**2, peak=prior.peak * down**2)
+    white, skew = white[..., 0] * down, skew[..., 0] * (up * down)
+    return marginalise(prior, white[None], skew[None], 1, 0, 0).log_density

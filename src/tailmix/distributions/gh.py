@@ -37,3 +37,6 @@ class GH(NormalMixture):
 
     def _diagonal(self) -> Array:
         return jnp.where(self.dispersion > 0, self.dispersion, jnp.nan)
+
+    def _scaled_dispersion(self, factor: Array) -> Array:
+        return factor * self.dispersion

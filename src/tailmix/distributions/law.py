@@ -36,7 +36,29 @@ def compiled(method: Method) -> Method:
     return cast(Method, call)
 
 
-class Law(eqx.Module):
+class Record(eqx.Module):
+    """A pytree of arrays that prints its values."""
+
+    @classmethod
+    def _unchecked(cls, *values: Any) -> Self:
+        """Build from values that this library computed, skipping the checks on users' input."""
+        law = object.__new__(cls)
+        for field, value in zip(dataclasses.fields(cls), values, strict=True):
+            object.__setattr__(law, field.name, value)
+        return law
+
+    def __repr__(self) -> str:
+        def show(value: Any) -> str:
+            if isinstance(value, jax.Array) and not is_traced(value):
+                text = np.array2string(np.asarray(value), precision=6, separator=", ", threshold=40)
+                return " ".join(text.split())
+            return repr(value)
+
+        fields = (f"{f.name}={show(getattr(self, f.name))}" for f in dataclasses.fields(self))
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+class Law(Record):
     """A distribution, or a batch of them whose parameters broadcast as in NumPy."""
 
     @property
@@ -65,24 +87,6 @@ class Law(eqx.Module):
         if any(size < 0 for size in sizes):
             raise ValueError(f"shape must not be negative, got {shape}")
         return _sample(self, key, sizes)
-
-    @classmethod
-    def _unchecked(cls, *values: Any) -> Self:
-        """Build from values that this library computed, skipping the checks on users' input."""
-        law = object.__new__(cls)
-        for field, value in zip(dataclasses.fields(cls), values, strict=True):
-            object.__setattr__(law, field.name, value)
-        return law
-
-    def __repr__(self) -> str:
-        def show(value: Any) -> str:
-            if isinstance(value, jax.Array) and not is_traced(value):
-                text = np.array2string(np.asarray(value), precision=6, separator=", ", threshold=40)
-                return " ".join(text.split())
-            return repr(value)
-
-        fields = (f"{f.name}={show(getattr(self, f.name))}" for f in dataclasses.fields(self))
-        return f"{type(self).__name__}({', '.join(fields)})"
 
 
 @functools.partial(jax.jit, static_argnums=2)

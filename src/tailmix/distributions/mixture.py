@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import jax
 import jax.numpy as jnp
@@ -23,13 +23,13 @@ class NormalMixture(Law):
 
     mu: Array
     gamma: Array
-    dispersion: Array
+    dispersion: Any
     mixing: Mixing
     _event_rank: ClassVar[int]
 
     @abc.abstractmethod
     def _whiten(self, vectors: Array) -> Array:
-        """L^-1 times each event, with a last axis of length d."""
+        """L^-1 times each event, along a last axis."""
 
     @abc.abstractmethod
     def _colour(self, key: Array, shape: Shape) -> Array:
@@ -42,6 +42,10 @@ class NormalMixture(Law):
     @abc.abstractmethod
     def _diagonal(self) -> Array:
         """The diagonal of Sigma, in the shape of an event."""
+
+    @abc.abstractmethod
+    def _scaled_dispersion(self, factor: Array) -> Any:
+        """factor Sigma."""
 
     @classmethod
     def nig(cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, shape: Numbers) -> Self:
@@ -106,7 +110,7 @@ class NormalMixture(Law):
         return broadcast_shape(
             mu=self.mu.shape[: self.mu.ndim - rank],
             gamma=self.gamma.shape[: self.gamma.ndim - rank],
-            dispersion=self.dispersion.shape[: self.dispersion.ndim - 2 * rank],
+            dispersion=self.dispersion.shape[: len(self.dispersion.shape) - 2 * rank],
             mixing=self.mixing.batch_shape,
         )
 
@@ -132,7 +136,7 @@ class NormalMixture(Law):
             misfit = jnp.square(white - y[..., None] * skew).sum(-1) / y
             value = -(misfit + self.dimension * jnp.log(2 * math.pi * y)) / 2
         else:
-            value = log_density(self.mixing._gig(), white, skew)
+            value = log_density(self.mixing._gig(), white, skew, self.dimension)
         value -= self._log_det() / 2
         infinite = infinite.any(tuple(range(rank, x.ndim)))
         return jnp.where(infinite & ~jnp.isnan(value), -jnp.inf, value)
@@ -156,10 +160,15 @@ class NormalMixture(Law):
         """Whether E[Y^power] is finite, for a power in the shape of events or matrices."""
         return jax.tree.map(lambda x: self._per_event(x, rank), self.mixing)._has_moment(power)
 
-    def _cumulants(self, degree: int) -> list[Array]:
-        """Equations 8 and 9: the cumulant function of X is that of Y at gamma t + Sigma t^2 / 2."""
+    def _cumulants(self, degree: int, unit: bool = False) -> list[Array]:
+        """Equations 8 and 9: the cumulant function of X is that of Y at gamma t + Sigma t^2 / 2.
+
+        `unit` scales each coordinate to order one, so that its fourth power fits the type.
+        """
         k = [self._per_event(x) for x in self.mixing._cumulants(degree)]
         g, s = self.gamma, self._diagonal()
+        if unit:
+            g, s = g / jnp.sqrt(s + g * g), s / (s + g * g)
         cumulants = [self.mu + g * k[0]]
         if degree > 1:
             cumulants += [
@@ -185,22 +194,15 @@ class NormalMixture(Law):
     @compiled
     def skewness(self) -> Array:
         """The skewness of each coordinate, or NaN."""
-        _, second, third, _ = self._in_units_of_peak()._cumulants(4)
+        _, second, third, _ = self._rescaled(1 / self.mixing._peak())._cumulants(4, unit=True)
         return jnp.where(self._has_moment(3 * self._tail_power()), third / second**1.5, jnp.nan)
 
     @compiled
     def excess_kurtosis(self) -> Array:
         """For each coordinate: inf if the fourth moment diverges, and NaN if the variance does."""
-        _, second, _, fourth = self._in_units_of_peak()._cumulants(4)
+        _, second, _, fourth = self._rescaled(1 / self.mixing._peak())._cumulants(4, unit=True)
         diverging = jnp.where(self._has_moment(2 * self._tail_power()), jnp.inf, jnp.nan)
         return jnp.where(self._has_moment(4 * self._tail_power()), fourth / second**2, diverging)
-
-    def _in_units_of_peak(self) -> Self:
-        """The coordinates rescaled to be of order one, so that their fourth powers fit the type."""
-        law = self._rescaled(1 / self.mixing._peak())
-        size = jnp.sqrt(law._diagonal() + law.gamma**2)
-        outer = size * size if not self._event_rank else size[..., None] * size[..., None, :]
-        return self._unchecked(law.mu, law.gamma / size, law.dispersion / outer, law.mixing)
 
     def rescale_mixing(self, factor: Numbers) -> Self:
         """Equation 7: the same law of X, written with factor * Y as the mixing variable."""
@@ -208,7 +210,7 @@ class NormalMixture(Law):
 
     def _rescaled(self, factor: Array) -> Self:
         gamma = self.gamma / self._per_event(factor)
-        dispersion = self.dispersion / self._per_event(factor, 2)
+        dispersion = self._scaled_dispersion(1 / factor)
         return self._unchecked(self.mu, gamma, dispersion, self.mixing._scaled(factor))
 
     def in_gauge(self, gauge: Gauge) -> Self:
@@ -218,17 +220,24 @@ class NormalMixture(Law):
         mode at zero, which every law allows; it means b = dof for t laws and E[Y] = 1 for gamma
         mixing.
         """
+        factor = self._gauge_factor(check_gauge(gauge))
+        require(factor > 0, f"gauge {gauge!r} does not exist for the mixing law {self.mixing}")
+        return self._rescaled(factor)
+
+    def _gauge_factor(self, gauge: Gauge) -> Array:
+        """NaN where the gauge does not exist."""
         _, a, b = self.mixing._gig()
-        factors = {
+        factor = {
             "peak": lambda: 1 / self.mixing._peak(),
             "mean": lambda: 1 / self.mixing.mean(),
             "delta": lambda: jnp.sqrt(a) / jnp.sqrt(b),
             "b": lambda: 1 / b,
             "det": lambda: jnp.exp(self._log_det() / self.dimension),
-        }
-        if gauge not in factors:
-            raise ValueError(f"gauge must be one of {list(factors)}, got {gauge!r}")
-        factor = factors[gauge]()
-        exists = positive.holds(factor)
-        require(exists, f"gauge {gauge!r} does not exist for the mixing law {self.mixing}")
-        return self._rescaled(jnp.where(exists, factor, jnp.nan))
+        }[gauge]()
+        return jnp.where(positive.holds(factor), factor, jnp.nan)
+
+
+def check_gauge(gauge: Gauge) -> Gauge:
+    if gauge not in get_args(Gauge):
+        raise ValueError(f"gauge must be one of {get_args(Gauge)}, got {gauge!r}")
+    return gauge

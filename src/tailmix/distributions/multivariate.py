@@ -2,26 +2,31 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.checks import finite, positive_definite
+from tailmix.distributions.dispersion import Dispersion, structure
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.mixing import Mixing
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.numerics.inputs import Numbers
-from tailmix.numerics.linalg import cholesky, diagonal, invert_lower, matvec, outer
+from tailmix.numerics.linalg import outer
 
 
 class MultivariateGH(NormalMixture):
-    """X = mu + gamma Y + sqrt(Y) L Z, with L L' = dispersion. Events lie along the last axis."""
+    """X = mu + gamma Y + sqrt(Y) L Z, with L L' = dispersion. Events lie along the last axis.
+
+    `dispersion` is a matrix, a `Diagonal` or a `LowRank`.
+    """
 
     _event_rank: ClassVar[int] = 1
 
     def __init__(self, mu: Numbers, gamma: Numbers, dispersion: Numbers, mixing: Mixing) -> None:
         self.mu, self.gamma = finite(mu, "mu"), finite(gamma, "gamma")
-        self.dispersion, self.mixing = positive_definite(dispersion, "dispersion"), mixing
+        if not isinstance(dispersion, Dispersion):
+            dispersion = positive_definite(dispersion, "dispersion")
+        self.dispersion, self.mixing = dispersion, mixing
         d = self.dispersion.shape[-1]
         for name, shape in (("mu", self.mu.shape), ("gamma", self.gamma.shape)):
             if shape[-1:] != (d,):
@@ -36,18 +41,20 @@ class MultivariateGH(NormalMixture):
         off_diagonal = jnp.where(skew == 0, jnp.nan, jnp.copysign(jnp.inf, skew))
         diverging = jnp.where(jnp.eye(self.dimension, dtype=bool), jnp.inf, off_diagonal)
         blank = 0 * (self.mu[..., None] + self._per_event(self._log_det(), 2))
-        return jnp.where(exists, mean * self.dispersion + variance * skew, diverging) + blank
+        covariance = mean * structure(self.dispersion).dense() + variance * skew
+        return jnp.where(exists, covariance, diverging) + blank
 
     def _whiten(self, vectors: Array) -> Array:
-        # A product with the inverse is several times faster than a triangular solve.
-        return matvec(invert_lower(cholesky(self.dispersion)), vectors)
+        return structure(self.dispersion).whiten(vectors)
 
     def _colour(self, key: Array, shape: Shape) -> Array:
-        noise = jax.random.normal(key, shape + self.event_shape, self.mu.dtype)
-        return matvec(cholesky(self.dispersion), noise)
+        return structure(self.dispersion).draw(key, shape)
 
     def _log_det(self) -> Array:
-        return 2 * jnp.log(diagonal(cholesky(self.dispersion))).sum(-1)
+        return structure(self.dispersion).log_det()
 
     def _diagonal(self) -> Array:
-        return diagonal(self.dispersion)
+        return structure(self.dispersion).diagonal()
+
+    def _scaled_dispersion(self, factor: Array) -> Array | Dispersion:
+        return structure(self.dispersion).scaled(factor)

@@ -53,7 +53,7 @@ def _higher_derivatives(v: Array, z: Array, degree: int) -> list[Array]:
     nearly_even = v * (peak.mode + peak.window(degree)[1]) < 1
 
     def terms(node: trapezoid.Node) -> list[Array]:
-        weight, mirror = node.weights()
+        weight, mirror = jnp.exp(-node.drop), jnp.exp(node.log_mirror)
         cosh_change = node.drop + v * node.u  # z (cosh t - cosh mode)
 
         def power(i: int) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 Tree = TypeVar("Tree")
 
@@ -25,6 +26,17 @@ def sum_over(term: Callable[[Any], Tree], nodes: Any) -> Tree:
 
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), nodes)
     return lax.scan(add, jax.tree.map(jnp.zeros_like, term.eval_shape(one)), nodes)[0]
+
+
+@custom_vmap
+def anywhere(flags: Array) -> Array:
+    """flags.any(), across every `vmap` too. A `cond` on it runs one branch, not both."""
+    return flags.any()
+
+
+@anywhere.def_vmap
+def _(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return anywhere(flags), False
 
 
 def redo_where(

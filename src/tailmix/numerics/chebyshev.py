@@ -1,11 +1,14 @@
 """Piecewise Chebyshev interpolation. Leading axes index a batch of tables."""
 
 import math
+from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tailmix.numerics.blocks import on_cpu
 from tailmix.numerics.linalg import matmul
 
 
@@ -18,6 +21,24 @@ def knots(edges: Array, terms: int) -> Array:
     left, right = edges[..., :-1, None], edges[..., 1:, None]
     unit = jnp.asarray(np.cos(_angles(terms)), edges.dtype)
     return ((left + right) / 2 + (right - left) / 2 * unit).reshape(*edges.shape[:-1], -1)
+
+
+def sample(
+    function: Callable[[Array], Sequence[Array]], edges: Array, terms: int, first: Array, last: Array
+) -> Sequence[Array]:
+    """The function at `knots`. On a CPU, only the panels first to last are filled."""
+    points = knots(edges, terms)
+    if not on_cpu():
+        return function(points)
+    function = jax.jit(function)
+
+    def fill(panel: Array, samples: Sequence[Array]) -> Sequence[Array]:
+        values = function(lax.dynamic_slice_in_dim(points, panel * terms, terms, axis=-1))
+        pairs = zip(samples, values, strict=True)
+        return [lax.dynamic_update_slice_in_dim(*pair, panel * terms, axis=-1) for pair in pairs]
+
+    blank = [jnp.zeros_like(points) for _ in function.eval_shape(points[..., :terms])]
+    return lax.fori_loop(first, last + 1, fill, blank)
 
 
 def interpolate(samples: Array, edges: Array, panel: Array, x: Array) -> Array:
@@ -45,4 +66,5 @@ def interpolate(samples: Array, edges: Array, panel: Array, x: Array) -> Array:
     later, latest = jnp.zeros_like(x), look_up(coefficients[-1])
     for term in range(terms - 2, 0, -1):  # Clenshaw's recurrence
         later, latest = latest, doubled * latest + (look_up(coefficients[term]) - later)
-    return doubled / 2 * latest + (look_up(coefficients[0]) - later) + look_up(level)
+    value = doubled / 2 * latest + (look_up(coefficients[0]) - later) + look_up(level)
+    return lax.optimization_barrier(value)  # or XLA may store every look-up, to share it

@@ -54,15 +54,18 @@ def width_jet(p: Array, a: Array, b: Array, degree: int) -> Jet:
 
 
 def _by_general_rule(p: Array, a: Array, b: Array, degree: int) -> list[Array]:
-    log_c = jnp.log(peak(p, a, b))
-    sign = jnp.where(p < 0, -1, 1)  # a negative order is the mirror image, y -> 1 / y
-    wanted = indices(3, degree)[1:]
+    # A negative order is the mirror image, y -> 1 / y, which swaps the last two statistics.
+    mirrored, wanted = p < 0, indices(3, degree)[1:]
+    c = peak(jnp.abs(p), jnp.where(mirrored, b, a), jnp.where(mirrored, a, b))
+    log_c = jnp.log(c)
     width, moments = trapezoid.integrate(
         Peak.of(jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)),
         degree,
-        lambda node: [node.monomial(i, j, k, (j - k) * log_c, sign) for i, j, k in wanted],
+        lambda node: [node.monomial(*index, log_c) for index in wanted],
     )
-    return [width, *cumulants(dict(zip(wanted, moments, strict=True))).values()]
+    found = cumulants({(i, j, k): x * c**j for (i, j, k), x in zip(wanted, moments, strict=True)})
+    swapped = [jnp.where(mirrored, (-1) ** i * found[i, k, j], found[i, j, k]) for i, j, k in wanted]
+    return [width, *swapped]
 
 
 def _evaluate(p: Array, linear: Array, inverse: Array, *, degree: int) -> Sequence[Array]:

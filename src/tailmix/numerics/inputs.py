@@ -23,14 +23,27 @@ def as_numbers(value: Numbers, name: str) -> Any:
         return float(value)
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.floating):
+        return value
+    if hasattr(value, "columns") and hasattr(value, "iloc"):  # pandas, without importing it
+        columns = [as_numbers(x, f"column {label!r} of {name}") for label, x in value.items()]
+        return np.stack(columns, axis=-1) if columns else np.empty(value.shape)
     try:
-        if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(float).filled(np.nan)
-        array = value if isinstance(value, jax.Array) else np.asarray(value)
-        if jnp.issubdtype(array.dtype, jnp.floating):
-            return array
-        if value is None or array.dtype.kind not in "biuO":
-            raise TypeError(f"got values of type {array.dtype}")
-        return array.astype(float)
+        return _real_array(value)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+        raise ValueError(f"{name} must hold real numbers only: {error}") from None
+
+
+def _real_array(value: Numbers) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(object).filled(np.nan)
+    elif hasattr(value, "iloc") and value.dtype.kind in "biuO":
+        value = value.to_numpy(dtype=object, na_value=np.nan) if value.hasnans else value
+    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    if value is None or array.dtype.kind not in "biuO":
+        raise TypeError(f"got {'None' if value is None else f'values of type {array.dtype}'}")
+    if array.dtype.kind == "O" and any(isinstance(cell, str | bytes) for cell in np.ravel(array)):
+        raise TypeError("got text")
+    return array.astype(float)

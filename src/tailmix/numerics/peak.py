@@ -8,12 +8,13 @@ where alpha - beta = v and alpha + beta = sqrt(v^2 + z^2). This form has no canc
 size of v and z, and z = 0 is simply beta = 0: the gamma integral.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from tailmix.numerics.elementary import exp_excess, hypot, is_double, largest
+from tailmix.numerics.elementary import hypot, is_double, largest
 
 
 class Peak(NamedTuple):
@@ -34,10 +35,6 @@ class Peak(NamedTuple):
         mode = jnp.where(growth < largest(z), jnp.log1p(growth), jnp.log(2 * alpha) - jnp.log(z))
         return Peak(v, z, curvature, alpha, z / 4 * (z / alpha), mode)
 
-    def drop(self, u: Array) -> Array:
-        up, down = exp_excess(u)
-        return self.alpha * up + self.beta * down
-
     def window(self, degree: int) -> tuple[Array, Array]:
         """How far below and above the mode moments up to `degree` still have mass.
 
@@ -45,7 +42,10 @@ class Peak(NamedTuple):
         """
         depth = negligible_drop(self.z) + 3.5 * degree
         # Above the mode, drop(u) >= curvature (cosh u - 1).
-        above = 2 * jnp.arcsinh((depth / 2) ** 0.5 / jnp.sqrt(self.curvature))
+        root = jnp.sqrt(self.curvature)
+        above = 2 * jnp.log1p(
+            (math.sqrt(depth / 2) + depth / 2 / (root + jnp.sqrt(self.curvature + depth / 2))) / root
+        )
         # Below it, drop(-u) >= curvature u^2 / (2 + u), and a moment grows like e^(tilt u).
         # At z = 0 only the moments with tilt < v exist. One that barely does would stretch the
         # window at the expense of the others.

@@ -9,7 +9,7 @@ from jax import Array
 
 from tailmix.numerics import sweep, table, trapezoid
 from tailmix.numerics.blocks import redo_where
-from tailmix.numerics.elementary import hypot
+from tailmix.numerics.elementary import hypot, smallest
 
 _POINTS_FOR_SWEEP = 256
 
@@ -45,7 +45,7 @@ def _shift_corner(values: Sequence[Array], v: Array, z: Array, sign: int) -> Seq
     """
     curvature = hypot(v, z)
     excess = v * (v / (curvature + z))
-    log_shift = jnp.log(curvature + v) - jnp.log(z + 2)
+    log_shift = jnp.log(jnp.maximum((curvature + v) / (z + 2), smallest(z)))
     width, *moments = values
     shifted = [width + sign * (v * log_shift - excess)]
     if moments:

@@ -14,7 +14,7 @@ from jax import Array
 from tailmix.numerics import chebyshev
 from tailmix.numerics.elementary import is_double, largest, smallest
 
-_POINTS_TO_PAY = 1500
+_POINTS_TO_PAY = 256
 # Terms a panel, and the inner edges of the panels in log(z / max(v, 1)).
 _DOUBLE = 16, (-350, -170, -84, -42, -21, -11, -6, -3.3, -1.8, -0.8, 0, 0.8, 1.8, 3.3, 6, 11, 20, 36)
 _SINGLE = 9, (-42, -21, -11, -6, -3.3, -1.8, -0.8, 0, 0.8, 1.8, 3.3, 6, 11, 20)
@@ -34,11 +34,16 @@ def tabulated(
     # The first panel stands for z = 0: all its knots are there.
     offsets = np.array([2 * bottom, bottom, *inner, top], z.dtype)
     edges = offsets + centre[..., None] * np.isin(offsets, np.array(inner, z.dtype))
-    knots = chebyshev.knots(edges, terms)
-    # At v = 0 that limit is infinite and never looked up.
-    samples = function(order, jnp.where(knots > bottom, jnp.exp(knots), order == 0))
-
     log_z = jnp.log(z)
-    panel = sum(((log_z - centre > edge).astype(np.int32) for edge in inner), z > 0)
+    offset = jnp.where(z + v >= 0, log_z - centre, 0)  # a NaN would hide the range
+
+    def panel(offset: Array) -> Array:
+        return sum(((offset > edge).astype(np.int32) for edge in inner), offset > -np.inf)
+
+    def at_knots(knots: Array) -> Sequence[Array]:
+        # At v = 0 the limit z = 0 is infinite, and never looked up.
+        return function(order, jnp.where(knots > bottom, jnp.exp(knots), order == 0))
+
+    samples = chebyshev.sample(at_knots, edges, terms, panel(offset.min()), panel(offset.max()))
     log_z = jnp.maximum(log_z, 1.5 * bottom)
-    return [chebyshev.interpolate(sample, edges, panel, log_z) for sample in samples]
+    return [chebyshev.interpolate(sample, edges, panel(offset), log_z) for sample in samples]

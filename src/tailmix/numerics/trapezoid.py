@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from tailmix.numerics.blocks import Tree, sum_over
-from tailmix.numerics.elementary import is_double, largest
+from tailmix.numerics.elementary import exp_excess, is_double, largest
 from tailmix.numerics.peak import Peak
 
 
@@ -25,22 +25,20 @@ class Node(NamedTuple):
     t: Array  # zero where the mirror image is negligible
     drop: Array
     log_mirror: Array  # the mirror image's weight relative to the node's
+    rise: Array  # e^u - 1
+    fall: Array  # e^-u - 1
+    mirror_rise: Array  # e^u - 1 at the mirror image
 
-    def weights(self) -> tuple[Array, Array]:
-        return jnp.exp(-self.drop), jnp.exp(self.log_mirror)
+    def monomial(self, i: int, j: int, k: int, log_unit: Array | float = 0.0) -> Array:
+        """The weight times u^i (e^u - 1)^j ((e^-u - 1) / e^log_unit)^k."""
 
-    def monomial(
-        self, i: int, j: int, k: int, log_scale: Array | float, sign: Array | int = 1
-    ) -> Array:
-        """The weight times w^i (e^w - 1)^j (e^-w - 1)^k exp(log_scale), at w = sign u."""
+        def term(u: Array, log_weight: Array, rise: Array, fall: Array) -> Array:
+            # Below the mode e^-u joins the weight in the exponent, where it cannot overflow.
+            tilt = k * (jnp.maximum(-u, 0) - log_unit) if k else 0
+            return jnp.exp(log_weight + tilt) * u**i * rise**j * jnp.where(u > 0, fall, -rise) ** k
 
-        def term(w: Array, log_weight: Array) -> Array:
-            # The growing factors join the weight in the exponent, where they cannot overflow.
-            weight = jnp.exp(log_weight + jnp.where(w > 0, j * w, -k * w) + log_scale)
-            return weight * w**i * (-jnp.sign(w) * jnp.expm1(-jnp.abs(w))) ** (j + k)
-
-        mirror = term(sign * (self.u - 2 * self.t), self.log_mirror - self.drop)
-        return (-1) ** k * (term(sign * self.u, -self.drop) + mirror)
+        mirror = self.u - 2 * self.t, self.log_mirror - self.drop, self.mirror_rise, self.fall
+        return term(self.u, -self.drop, self.rise, self.fall) + term(*mirror)
 
 
 def integrate(peak: Peak, degree: int, terms: Callable[[Node], Tree]) -> tuple[Array, Tree]:
@@ -49,6 +47,7 @@ def integrate(peak: Peak, degree: int, terms: Callable[[Node], Tree]) -> tuple[A
     below, above = peak.window(degree)
     width, folded = below + above, below == peak.mode
     span = jnp.minimum(width, jnp.maximum(10, jnp.log(width) + 5.5))
+    fold, fold_excess = jnp.exp(-2 * peak.mode), jnp.expm1(-2 * peak.mode)
     at_top = 2 / (1 + jnp.exp(span))
     stretch = jnp.where(width > span, (width - span) / (1 - at_top), 0)
 
@@ -58,10 +57,12 @@ def integrate(peak: Peak, degree: int, terms: Callable[[Node], Tree]) -> tuple[A
         rest = 2 / (1 + jnp.exp(x))
         u = above - (span - x) - stretch * (rest - at_top)
         t = jnp.where(folded, x + stretch * (1 - rest), 0)
-        node = Node(u, t, peak.drop(u), jnp.where(folded, -2 * peak.v * t, -jnp.inf))
-        weight, mirror = node.weights()
+        up, down = exp_excess(u)
+        log_mirror = jnp.where(folded, -2 * peak.v * t, -jnp.inf)
+        mirror_rise = fold * (down - u) + fold_excess
+        node = Node(u, t, peak.alpha * up + peak.beta * down, log_mirror, up + u, down - u, mirror_rise)
         spacing = 1 + stretch * rest * (1 - rest / 2)
-        return jax.tree.map(lambda term: spacing * term, (weight * (1 + mirror), terms(node)))
+        return jax.tree.map(lambda term: spacing * term, (node.monomial(0, 0, 0), terms(node)))
 
     total, sums = sum_over(summands, (np.arange(count, dtype=span.dtype) + 0.5) / count)
     return jnp.log(total * span / count), jax.tree.map(lambda term: term / total, sums)
@@ -76,8 +77,7 @@ def summary(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
     shift = 2 * jnp.maximum(1 - v, 0) * jnp.where(z > 0, peak.mode, 0)
 
     def terms(node: Node) -> tuple[Array, ...]:
-        weight, mirror = node.weights()
-        return weight * (node.u + mirror * (node.u - 2 * node.t)), -node.monomial(0, 1, 1, -shift)
+        return node.monomial(1, 0, 0), -node.monomial(0, 1, 1, shift)
 
     width, means = integrate(peak, degree, terms if degree else lambda _: ())
     width -= jnp.log(surplus) / 2

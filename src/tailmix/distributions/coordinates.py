@@ -1,0 +1,58 @@
+"""The six blocks of the joint law's coordinates, and the normal part of equation 14."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from tailmix.numerics.linalg import outer
+
+
+class Blocks(NamedTuple):
+    """One value for each statistic of equation 10: log y, 1 / y, y, x, x / y and x x' / y."""
+
+    log_y: Array
+    inv_y: Array
+    y: Array
+    x: Array
+    x_over_y: Array
+    xx_over_y: Array
+
+    def mixing(self) -> Array:
+        """The first three blocks as one vector, which is how GIG laws hold coordinates."""
+        return jnp.stack(jnp.broadcast_arrays(self.log_y, self.inv_y, self.y), axis=-1)
+
+
+def expectation_blocks(
+    mixing: Array,
+    mu: Array,
+    gamma: Array,
+    sigma: Array,
+    outer: Callable[[Array, Array], Array] = outer,
+) -> Blocks:
+    """Equation 13 for one law, given the expectation coordinates of its mixing law."""
+    eta1, eta2, eta3 = mixing
+
+    def times(mean: Array, factor: Array) -> Array:
+        """A mean that is infinite drops out where its factor is zero."""
+        return jnp.where(jnp.isinf(mean) & (factor == 0), 0, mean) * factor
+
+    square = sigma + times(eta2, outer(mu, mu)) + times(eta3, outer(gamma, gamma))
+    square += outer(mu, gamma) + outer(gamma, mu)
+    return Blocks(eta1, eta2, eta3, mu + times(eta3, gamma), times(eta2, mu) + gamma, square)
+
+
+def normal_part(
+    eta: Blocks,
+    symmetric: Any = False,
+    centred: Any = False,
+    outer: Callable[[Array, Array], Array] = outer,
+) -> tuple[Array, Array, Array]:
+    """Equation 14: (mu, gamma, Sigma) for one eta. The flags hold gamma or mu at zero."""
+    _, eta2, eta3, eta4, eta5, eta6 = eta
+    gamma = jnp.where(centred, eta4 / eta3, (eta5 - eta2 * eta4) / (1 - eta2 * eta3))
+    gamma = jnp.where(symmetric, 0, gamma)
+    mu = jnp.where(centred, 0, (eta5 - gamma) / eta2)
+    sigma = eta6 - outer(eta5, mu) - outer(mu, eta5) + eta2 * outer(mu, mu)
+    return mu, gamma, sigma - eta3 * outer(gamma, gamma)

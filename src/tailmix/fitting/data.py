@@ -1,0 +1,98 @@
+"""From what users pass to `Rows`, with errors that name the column."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tailmix.fitting.families import Family
+from tailmix.fitting.rows import Rows
+from tailmix.fitting.start import Survey
+from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+
+_MOST_ROWS_TO_PAD = 2**17
+
+Labels = tuple[str, ...] | None
+
+
+class Table(NamedTuple):
+    rows: Rows
+    scalar: bool
+    columns: Labels
+
+
+def column_labels(x: Any) -> Labels:
+    if hasattr(x, "columns"):
+        return tuple(map(str, x.columns))
+    return (str(x.name),) if hasattr(x, "iloc") and x.name is not None else None
+
+
+def name_column(columns: Labels, index: int) -> str:
+    return f"column {repr(columns[index]) if columns else index} of x"
+
+
+def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
+    """Check the data and, with `pad`, add rows of no weight up to one of a few standard lengths."""
+    columns, x = column_labels(x), as_numbers(x, "x")
+    if np.ndim(x) not in (1, 2) or 0 in np.shape(x):
+        raise ValueError(f"x must have shape (n,) or (n, d) and not be empty, got {np.shape(x)}")
+    scalar, n = x.ndim == 1, len(x)
+    weights = None if weights is None else as_numbers(weights, "weights")
+    if weights is not None and np.shape(weights) != (n,):
+        raise ValueError(f"weights must have shape ({n},), one a row, got {np.shape(weights)}")
+    traced = is_traced(x, weights)
+    sharded = isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
+    on_host = not (traced or sharded) and (n <= _MOST_ROWS_TO_PAD or isinstance(x, np.ndarray))
+    xp: Any = np if on_host else jnp
+    dtype = jnp.promote_types(jnp.result_type(x), jnp.float32)
+    with np.errstate(over="ignore"):
+        x = xp.asarray(x, dtype)
+    x = x[:, None] if scalar else x
+    weights = xp.ones_like(x[:, 0]) if weights is None else xp.asarray(weights, dtype)
+
+    missing = None if is_traced(x) else _has_missing(x, columns, xp)
+    if not is_traced(weights) and not (valid := (weights >= 0) & (weights < np.inf)).all():
+        raise ValueError(f"weights must be finite and not negative, unlike row {valid.argmin()}")
+    if pad and on_host and n <= _MOST_ROWS_TO_PAD:
+        extra = padded_length(n) - n
+        x, weights = np.concatenate([x, np.tile(x[:1], (extra, 1))]), np.pad(weights, (0, extra))
+    may_be_sharded = sharded or traced and jax.device_count() > 1
+    return Table(Rows(*jax.device_put((x, weights)), missing, may_be_sharded), scalar, columns)
+
+
+def padded_length(n: int) -> int:
+    """One compilation serves all lengths that pad to the same: 512, 1024, 2048, 3072, 4096, 6144..."""
+    step = max(512, 1 << (n - 1).bit_length() - 2) if n > 2048 else 1 << (n - 1).bit_length()
+    return max(512, -(-n // step) * step)
+
+
+def _has_missing(x: Any, columns: Labels, xp: Any) -> bool:
+    if xp.isfinite(x.min() + 0 * x.max()):
+        return False
+    if (infinite := xp.isinf(x)).any():
+        row, column = divmod(int(infinite.argmax()), x.shape[1])
+        raise ValueError(f"{name_column(columns, column)} is infinite in {x.dtype} at row {row}")
+    return True
+
+
+def check_survey(survey: Survey, family: Family, columns: Labels, shrunk: bool) -> None:
+    """Raise if the data cannot determine a law of this family."""
+    needed = 2 if shrunk else fewest_rows(family)
+    rows, weight, *flags = jax.device_get(
+        (survey.rows, survey.weight, survey.empty, survey.constant, survey.collinear)
+    )
+    if max(rows, weight) < needed:
+        raise ValueError(
+            f"x has {rows:.0f} usable rows, but a {family.name!r} fit of {family.d} columns needs "
+            f"{needed}. Rows are observations; with few of them, use factors or shrinkage."
+        )
+    faults = "has no values", f"is constant in {weight.dtype}", "is collinear with earlier columns"
+    for flag, fault in zip(flags, faults, strict=True):
+        if flag.any():
+            raise ValueError(f"{name_column(columns, int(flag.argmax()))} {fault}")
+
+
+def fewest_rows(family: Family) -> int:
+    rank = family.d if family.factors is None else family.factors + 1
+    return max(rank + 1 + (not family.symmetric), -(-family.parameter_count // family.d))

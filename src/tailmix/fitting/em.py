@@ -1,0 +1,180 @@
+"""The accelerated EM loop, and the diagnosis of where it ends.
+
+A fit is up to three climbs. The first is the fit proper. If it runs into a spike, a second starts
+from the far side of the family with shorter steps. If it ends near the normal law, which no finite
+parameters reach, the last fits that law exactly.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from tailmix.fitting import accelerate
+from tailmix.fitting.accelerate import Climb, Probe
+from tailmix.fitting.e_step import Model, Sums, e_step
+from tailmix.fitting.m_step import m_step, score
+from tailmix.fitting.parameters import Freedom, Parameters, choose
+from tailmix.fitting.rows import Source
+from tailmix.fitting.shrinkage import Shrinkage
+from tailmix.fitting.status import Status
+from tailmix.numerics.elementary import epsilon
+
+FIRST, CAUTIOUS, NORMAL, DONE = range(4)
+
+
+class Problem(NamedTuple):
+    freedom: Freedom
+    start: Parameters
+    data_log_scale: Array  # against which a collapse of the dispersion is measured
+    shrinkage: Shrinkage | None
+    tolerance: Array
+    max_steps: Array
+
+
+class Outcome(NamedTuple):
+    point: Array
+    objective: Array
+    log_likelihood: Array
+    status: Array
+
+
+class State(NamedTuple):
+    climb: Climb
+    stage: Array
+    steps: Array
+    current: Outcome
+    best: Outcome
+    history: Array | None
+
+
+def init(problem: Problem, history_length: int | None) -> State:
+    climb = accelerate.init(ravel_pytree(problem.start)[0])
+    nothing = Outcome(climb.point, climb.probe.value, climb.probe.value, _code(Status.INVALID_DATA))
+    history = None if history_length is None else jnp.full(history_length, jnp.nan, climb.gain.dtype)
+    return State(climb, _code(FIRST), _code(0), nothing, nothing, history)
+
+
+def run(source: Source, problem: Problem, state: State, until: Array) -> State:
+    """Go on until the fit is done, or has made `until` passes over the data."""
+
+    def step(state: State) -> State:
+        model = _trial(problem, state)
+        return _absorb(problem, state, model, source.total(e_step, model, missing=source.missing))
+
+    return source.loop(lambda state: (state.stage < DONE) & (state.steps < until), step, state)
+
+
+def unflatten(problem: Problem, flat: Array) -> Parameters:
+    return ravel_pytree(problem.start)[1](flat)
+
+
+def as_normal(freedom: Freedom, normal: Array) -> Freedom:
+    return freedom._replace(normal=freedom.normal | normal, symmetric=freedom.symmetric | normal)
+
+
+def _code(value: int) -> Array:
+    return jnp.array(int(value), jnp.int32)
+
+
+@jax.jit
+def _trial(problem: Problem, state: State) -> Model:
+    point = unflatten(problem, state.climb.point + state.climb.move)
+    return Model.at(point, as_normal(problem.freedom, state.stage == NORMAL), degree=1)
+
+
+def _probe(model: Model, sums: Sums, shrinkage: Shrinkage | None) -> Probe:
+    point, freedom, _ = model
+    weight, value, statistics = sums.weight, sums.log_likelihood, sums.statistics
+    eta = jax.tree.map(lambda total: total / weight, statistics)
+    gradient = jax.tree.map(lambda x: weight * x, score(model, eta))
+    rounding = 8 * epsilon(value) * sums.magnitude
+    if shrinkage is not None:
+        prior, by_prior = jax.value_and_grad(
+            lambda point: shrinkage.log_prior(Model.at(point, freedom, degree=0))
+        )(point)
+        value, gradient = value + prior, jax.tree.map(jnp.add, gradient, by_prior)
+        share = shrinkage.strength / (weight + shrinkage.strength)
+        eta = jax.tree.map(lambda x, y: x + share * (y - x), eta, shrinkage.statistics(point, freedom))
+        rounding /= 1 - share
+    em_step = jax.tree.map(jnp.subtract, m_step(point, eta, freedom)[0], point)
+    return Probe(value, rounding, *(ravel_pytree(freedom.project(x))[0] for x in (gradient, em_step)))
+
+
+def _diagnose(problem: Problem, model: Model, sums: Sums) -> tuple[Array, Array, Array]:
+    """The status if the climb ended here, whether it must, and how much EM's slowness may hide."""
+    point, freedom, _ = model
+    assert sums.statistics is not None
+    eps, concentration = epsilon(point.mu), point.concentration()
+    p, _, b = freedom.gig(point.shape)
+    # The ratio, along gamma, of the variance from Y to the variance from the normal part.
+    slant = jnp.square(point.whitening.whiten(point.gamma[None])).sum() / (1 + concentration)
+    collapsed = point.whitening.log_scale - problem.data_log_scale < jnp.log(eps) / 2 - 2
+    order = p - len(point.mu) / 2
+    on_a_row = (sums.statistics.inv_y > sums.weight * eps**-0.4) & (b < eps**0.4) & ~freedom.normal
+    spike = on_a_row & (order <= 0) | collapsed.all() & (slant < 1)
+    singular = collapsed.any() | (slant > jnp.minimum(1e3, eps**-0.25))
+    status = jnp.select(
+        [spike, singular, on_a_row & (order < 0.5)],
+        [_code(Status.SPIKE), _code(Status.SINGULAR_DISPERSION), _code(Status.CUSP)],
+        _code(Status.CONVERGED),
+    )
+    slowness = jnp.square(slant) + jnp.square(concentration / 10)
+    regular = ~singular & ~freedom.normal & (concentration < eps**-0.3)
+    return status, spike | collapsed.any(), 1 + jnp.where(regular, slowness, 0)
+
+
+@jax.jit
+def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
+    point = model.point
+    status, doomed, slowness = _diagnose(problem, model, sums)
+    # Coordinates that are logarithms move by at most one at a time.
+    free = jax.tree.map(lambda x: jnp.full_like(x, jnp.inf), point)
+    limit = jnp.where(state.stage == CAUTIOUS, 0.2, 1)
+    scales = free.whitening._replace(log_scale=limit + 0 * point.whitening.log_scale)
+    reach = ravel_pytree(free._replace(whitening=scales, shape=limit + 0 * point.shape))[0]
+
+    probe = _probe(model, sums, problem.shrinkage)
+    climb, kept = accelerate.step(state.climb, probe, problem.tolerance / slowness, reach)
+    current = choose(kept, Outcome(climb.point, probe.value, sums.log_likelihood, status), state.current)
+    steps = state.steps + 1
+    # A plain step that lands on a pole is a spike, though it cannot be kept.
+    pole = state.climb.plain & (probe.value == jnp.inf) & (state.steps > 0)
+    spent = steps >= problem.max_steps
+    ended = climb.converged | climb.stalled | kept & doomed | spent
+    unfinished = jnp.where(spent, _code(Status.STEP_BUDGET), _code(Status.STALLED))
+    status = jnp.where((current.status == 0) & ~climb.converged, unfinished, current.status)
+    outcome = current._replace(status=jnp.where(pole, _code(Status.SPIKE), status))
+
+    history = state.history
+    if history is not None:
+        value = jnp.where(state.stage == NORMAL, state.best.objective, current.objective)
+        history = history.at[state.steps].set(value, mode="drop")
+    state = State(climb, state.stage, steps, current, state.best, history)
+    return choose(ended, _next_climb(problem, state, outcome, spent), state)
+
+
+def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) -> State:
+    stage, freedom = state.stage, problem.freedom
+    slack = 1e3 * problem.tolerance * (epsilon(outcome.point) < 1e-10) + state.climb.probe.rounding
+    normal_is_best = (outcome.status == 0) & (outcome.objective >= state.best.objective - slack)
+    in_the_limit = outcome._replace(status=_code(Status.NORMAL_LIMIT))
+    best = choose(stage == NORMAL, choose(normal_is_best, in_the_limit, state.best), outcome)
+
+    point = unflatten(problem, best.point)
+    retry = (stage == FIRST) & (best.status == Status.SPIKE)
+    near_normal = (stage < NORMAL) & ~freedom.normal & (point.concentration() > 30)
+    # With p and omega both fixed, the family has no normal limit.
+    near_normal &= jnp.isnan(freedom.order) | (freedom.edge == 0)
+    stage = jnp.where(spent, DONE, jnp.where(retry, CAUTIOUS, jnp.where(near_normal, NORMAL, DONE)))
+
+    p = jnp.where(freedom.edge > 0, len(point.mu) / 2 + 10, -4)
+    far_side = jnp.arcsinh(jnp.stack([p, 2.0 * ~jnp.isnan(freedom.order)])).astype(point.mu.dtype)
+    change = jax.tree.map(jnp.zeros_like, point)._replace(shape=far_side - problem.start.shape)
+    cautious = problem.start._replace(shape=problem.start.shape + freedom.project(change).shape)
+    normal = point._replace(mu=jnp.where(freedom.fixed_mu, point.mu, point.mu + point.gamma))
+    start = choose(retry, cautious, normal._replace(gamma=0 * point.gamma))
+    climb = accelerate.init(ravel_pytree(start)[0])
+    return state._replace(climb=climb, stage=stage.astype(jnp.int32), best=best)

@@ -1,0 +1,193 @@
+"""Maximum likelihood by accelerated EM: the entry point, for eager and traced data."""
+
+import functools
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.mixture import Gauge, check_gauge
+from tailmix.fitting import em
+from tailmix.fitting.chunks import Chunks
+from tailmix.fitting.data import Labels, check_survey, fewest_rows, read
+from tailmix.fitting.families import Family
+from tailmix.fitting.likelihood import differentiable_maximum, log_likelihood
+from tailmix.fitting.options import Options, parse, pose, shrinkage_prior
+from tailmix.fitting.parameters import Freedom, Parameters
+from tailmix.fitting.progress import Progress
+from tailmix.fitting.result import Fit
+from tailmix.fitting.rows import Rows, Source
+from tailmix.fitting.start import Survey, survey
+from tailmix.fitting.status import ADVICE, FitWarning, Status
+from tailmix.numerics.elementary import epsilon, frozen
+from tailmix.numerics.inputs import Numbers, is_traced
+
+
+def fit(
+    x: Numbers,
+    family: str = "gh",
+    *,
+    weights: Numbers = None,
+    symmetric: bool = False,
+    init: Any = None,
+    mu: Numbers = None,
+    p: Numbers = None,
+    dof: Numbers = None,
+    diagonal: bool = False,
+    factors: int | None = None,
+    shrinkage: Numbers = None,
+    target: Any = None,
+    gauge: Gauge = "peak",
+    tolerance: Numbers = None,
+    max_steps: int = 1000,
+    history: bool = False,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a law to the rows of x by maximum likelihood. It works under jit, vmap and grad.
+
+    Args:
+        x: Shape (n,) gives a `GH` and (n, d) a `MultivariateGH`. NaN marks a missing cell.
+            Pass `Chunks` for data that does not fit in memory.
+        family: "gh", "nig", "vg", "skew_t", "t", "hyperbolic" or "normal".
+        weights: One for each row. A weight of 3 is the same as three copies of the row.
+        symmetric: Fix gamma = 0.
+        init: A law or an earlier fit to start from.
+        mu: Fix the location.
+        p: Fix the order, in "gh" and "vg".
+        dof: Fix the degrees of freedom, in "t" and "skew_t".
+        diagonal: Fit a `Diagonal` dispersion.
+        factors: Fit a `LowRank` dispersion with this many factors.
+        shrinkage: Add a prior worth this many rows, drawn from `target`.
+        target: A law; by default one with the columns' means and variances, uncorrelated.
+        gauge: The scale of Y in the result; see `GH.in_gauge`.
+        tolerance: Stop when the log-likelihood can gain less than this many nats. The default
+            is 1e-7 in float64 and 1e-4 in float32.
+        max_steps: The most passes over the data.
+        history: Record the objective after each pass.
+        progress: Show a progress bar in an eager call. The default is to do so for `Chunks`.
+    """
+    if isinstance(x, Chunks):
+        source, scalar, columns, row = x.open(weights)
+    else:
+        source, scalar, columns = read(x, weights)
+        row = jax.ShapeDtypeStruct(source.x.shape[1:], source.x.dtype)
+    model, options = parse(
+        family, row.shape[0], scalar, row.dtype, symmetric=symmetric, init=init, mu=mu, p=p,
+        dof=dof, diagonal=diagonal, factors=factors, shrinkage=shrinkage, target=target,
+        tolerance=tolerance, max_steps=max_steps,
+    )  # fmt: skip
+    _check_gauge(gauge, model)
+    _check_missing(source, model)
+    length = max_steps if history else None
+    if isinstance(source, Rows) and (is_traced(source, options) or is_traced(jnp.zeros(()))):
+        return _fit_traced(source, options, model, columns, gauge, length)
+
+    in_memory = isinstance(source, Rows)
+    begin, run = (_begin_compiled, _run_compiled) if in_memory else (_begin, em.run)
+    found, problem, state = begin(source, options, model.factors, length)
+    _check_missing(source, model)
+    check_survey(found, model, columns, options.shrinkage is not None)
+    if progress or progress is None and not in_memory:
+        bar = Progress(float(problem.tolerance))
+        while state.stage < em.DONE:
+            state = run(source, problem, state, np.int32(state.steps + 1))
+            values = state.current.log_likelihood, state.climb.gain
+            bar.update(int(state.steps), *map(float, values), bool(state.stage == em.DONE))
+    else:
+        state = run(source, problem, state, options.max_steps)
+    result, has_gauge = _finish(found, problem, state, None, model, columns, gauge)
+    warn(result.status)
+    if not has_gauge:
+        message = f"the fitted law has no gauge {gauge!r}, so it is in the gauge 'peak'"
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return result.with_history(np.asarray(result.history)[: result.steps]) if history else result
+
+
+def warn(status: Status) -> None:
+    if status != Status.CONVERGED:
+        warnings.warn(f"fit status is '{status}': {ADVICE[status]}", FitWarning, stacklevel=3)
+
+
+def _check_missing(source: Source, model: Family) -> None:
+    if model.factors is not None and source.missing:
+        raise ValueError("x has missing cells (NaN), which need a full dispersion")
+
+
+def _check_gauge(gauge: Gauge, model: Family) -> None:
+    lacking = ("delta", "b") if model.name in ("vg", "normal") else ("delta",) * (model.edge < 0)
+    if check_gauge(gauge) in lacking:
+        raise ValueError(f"gauge {gauge!r} does not exist in the family {model.name!r}")
+
+
+def _begin(
+    source: Source, options: Options, factors: int | None, history_length: int | None
+) -> tuple[Survey, em.Problem, em.State]:
+    found = survey(source, jnp.zeros_like(options.mu), factors, options.shrinkage is not None)
+    problem = pose(source, found, options)
+    return found, problem, em.init(problem, history_length)
+
+
+_begin_compiled = jax.jit(_begin, static_argnums=(2, 3))
+_run_compiled = jax.jit(em.run)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _fit_traced(
+    rows: Rows,
+    options: Options,
+    model: Family,
+    columns: Labels,
+    gauge: Gauge,
+    history_length: int | None,
+) -> Fit:
+    needed = 2 if options.shrinkage is not None else fewest_rows(model)
+    if model.factors is not None and rows.missing is None:  # a NaN then spoils its own lane
+        rows = Rows(rows.x, rows.weights, False, rows.may_be_sharded)
+    fixed_rows, fixed_options = frozen((rows, options))
+    found, problem, state = _begin_compiled(fixed_rows, fixed_options, model.factors, history_length)
+    enough = jnp.maximum(found.rows, found.weight) >= needed
+    state = _run_compiled(fixed_rows, problem, state, jnp.where(enough, options.max_steps, 0))
+    return _finish(found, problem, state, (rows, options), model, columns, gauge)[0]
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+def _finish(
+    found: Survey,
+    problem: em.Problem,
+    state: em.State,
+    inputs: tuple[Rows, Options] | None,
+    model: Family,
+    columns: Labels,
+    gauge: Gauge,
+) -> tuple[Fit, Array]:
+    """With `inputs`, the result carries derivatives with respect to them."""
+    point, freedom = em.unflatten(problem, state.best.point), problem.freedom
+    value, status, weight = state.best.log_likelihood, state.best.status, found.weight
+    limit = status == Status.NORMAL_LIMIT
+    if inputs is not None:
+        rows, options = inputs
+        freedom, normal = options.freedom, em.as_normal(options.freedom, limit)
+        point = point._replace(mu=jnp.where(freedom.fixed_mu, options.mu, point.mu))
+        prior = None if options.shrinkage is None else shrinkage_prior(rows, found, options)
+        is_maximum = limit | (status == Status.CONVERGED)
+        point = differentiable_maximum(rows, point, normal, prior, is_maximum)
+        value = log_likelihood(rows, point, normal)
+        weight = jnp.where(jnp.isnan(rows.x).all(1), 0, rows.weights).sum()
+    point = point._replace(shape=jnp.where(limit, _nearly_normal(point, freedom), point.shape))
+    law = point.law(freedom, model.mixing_type, model.scalar)
+    factor = jnp.ones_like(value) if gauge == "peak" else law._gauge_factor(gauge)
+    if gauge != "peak":
+        law = law._rescaled(jnp.where(factor > 0, factor, 1))
+    invalid = status == Status.INVALID_DATA
+    law, value = jax.tree.map(lambda x: jnp.where(invalid, jnp.nan, x), (law, value))
+    counts = state.steps, weight, found.missing_cells
+    return Fit(law, value, status, *counts, state.history, model, columns), factor > 0
+
+
+def _nearly_normal(point: Parameters, freedom: Freedom) -> Array:
+    """The shape at which this family is the normal law, to rounding."""
+    far = float(np.arcsinh(1 / epsilon(point.shape)))
+    return jnp.stack([freedom.edge, freedom.edge == 0]).astype(point.shape.dtype) * far

@@ -1,0 +1,105 @@
+"""A law as a point in a space without constraints, and which coordinates a family may move."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tailmix.distributions.density import Triple
+from tailmix.distributions.gh import GH
+from tailmix.distributions.mixing import PointMass
+from tailmix.distributions.mixture import NormalMixture
+from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.fitting.whitening import whitening_of
+from tailmix.numerics.gig_integral import peak
+
+
+class Freedom(NamedTuple):
+    """What a fit holds fixed. These are arrays, so all families share one compiled program."""
+
+    order: Array  # the fixed value of p, or NaN
+    edge: Array  # 1 for b = 0, -1 for a = 0, and otherwise 0
+    normal: Array
+    symmetric: Array
+    fixed_mu: Array
+
+    def gig(self, shape: Array) -> Triple:
+        """(p, a, b). A p that has crossed to the wrong side of its edge gives NaN."""
+        p, omega = jnp.sinh(shape)
+        p = jnp.where(jnp.isnan(self.order), p, self.order)
+        p = jnp.where(p * self.edge < 0, jnp.nan, p)
+        large = jnp.sqrt(p * p + omega * omega) + jnp.where(p < 0, -p, p)
+        small = omega * omega / large
+        return p, jnp.where(p < 0, small, large), jnp.where(p < 0, large, small)
+
+    def project(self, change: "Parameters") -> "Parameters":
+        """Zero the part of a change, or a gradient, that would move something fixed."""
+        shape_moves = ~self.normal & jnp.stack([jnp.isnan(self.order), self.edge == 0])
+        return change._replace(
+            mu=jnp.where(self.fixed_mu, 0, change.mu),
+            gamma=jnp.where(self.symmetric, 0, change.gamma),
+            shape=jnp.where(shape_moves, change.shape, 0),
+        )
+
+
+class Parameters(NamedTuple):
+    """A GH law in the gauge where log Y peaks at zero.
+
+    `shape` is asinh of (p, omega), with omega^2 = a b. Either sign of omega gives the same law, so
+    the boundaries a = 0 and b = 0 are the ordinary line omega = 0.
+    """
+
+    mu: Array
+    gamma: Array
+    whitening: Any  # a Whitening
+    shape: Array
+    log_gauge: Any = None  # log of this gauge's unit of Y in that of a shrinkage target, if any
+
+    @staticmethod
+    def from_gig(mu: Array, gamma: Array, whitening: Any, gig: Triple) -> "Parameters":
+        p, a, b = gig
+        c = peak(p, a, b)
+        shape = jnp.arcsinh(jnp.stack([p, jnp.sqrt(a) * jnp.sqrt(b)]))
+        return Parameters(mu, gamma * c, whitening.scaled(jnp.log(c)), shape)
+
+    @staticmethod
+    def from_law(law: NormalMixture) -> "Parameters":
+        mu, gamma = jnp.atleast_1d(law.mu, law.gamma)
+        frame = whitening_of(law.dispersion)
+        if isinstance(law.mixing, PointMass):
+            y = law.mixing.value
+            shape = jnp.full(2, 20, mu.dtype)
+            return Parameters(mu + gamma * y, 0 * gamma, frame.scaled(jnp.log(y)), shape)
+        return Parameters.from_gig(mu, gamma, frame, law.mixing._gig())
+
+    def law(self, freedom: Freedom, mixing_type: Any, scalar: bool) -> NormalMixture:
+        if mixing_type is PointMass:
+            mixing = PointMass._unchecked(jnp.ones((), self.mu.dtype))
+        else:
+            mixing = mixing_type._from_gig(*freedom.gig(self.shape))
+        dispersion = self.whitening.dispersion()
+        if scalar:
+            return GH._unchecked(self.mu[0], self.gamma[0], dispersion[0, 0], mixing)
+        return MultivariateGH._unchecked(self.mu, self.gamma, dispersion, mixing)
+
+    def moved(self, change: "Parameters", freedom: Freedom) -> "Parameters":
+        """A chart about this point, in which the information is of order one in every direction."""
+        change, frame = freedom.project(change), self.whitening
+        # On an edge p keeps its sign, so it moves in proportion.
+        in_proportion = jnp.arcsinh(jnp.sinh(self.shape) * jnp.exp(change.shape))
+        return Parameters(
+            self.mu + frame.unwhiten(change.mu),
+            self.gamma + frame.unwhiten(change.gamma),
+            frame.moved(change.whitening),
+            jnp.where(freedom.edge == 0, self.shape + change.shape, in_proportion),
+            jax.tree.map(jnp.add, self.log_gauge, change.log_gauge),
+        )
+
+    def concentration(self) -> Array:
+        """sqrt(p^2 + omega^2), about 1 / Var log Y. It is infinite for the normal law."""
+        return jnp.sqrt(jnp.square(jnp.sinh(self.shape)).sum())
+
+
+def choose(condition: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), yes, no)

@@ -1,0 +1,85 @@
+"""What a fit returns."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.mixing import PointMass
+from tailmix.fitting.data import Labels
+from tailmix.fitting.families import Family
+from tailmix.fitting.status import Status
+from tailmix.fitting.tables import text_table
+from tailmix.numerics.inputs import is_traced
+
+_MOST_COLUMNS_SHOWN = 30
+
+
+class Fit(eqx.Module):
+    """A fitted law, with how the fit went. It is a pytree, so `vmap` gives a batch of fits."""
+
+    dist: Any
+    log_likelihood: Array  # the weighted total
+    status_code: Array
+    steps: Array  # passes over the data
+    observations: Array  # the total weight of the rows
+    missing_cells: Array
+    history: Array | None
+    model: Family = eqx.field(static=True)
+    columns: Labels = eqx.field(static=True)
+
+    @property
+    def family(self) -> str:
+        return self.model.name
+
+    @property
+    def parameter_count(self) -> int:
+        return self.model.parameter_count
+
+    @property
+    def status(self) -> Any:
+        """A `Status`. When traced or batched, an integer array that compares equal to one."""
+        code = self.status_code
+        return code if is_traced(code) or code.ndim else Status(int(code))
+
+    @property
+    def converged(self) -> Any:
+        """Whether `dist` is a maximum of the likelihood."""
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def aic(self) -> Array:
+        return 2 * self.parameter_count - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> Array:
+        return self.parameter_count * jnp.log(self.observations) - 2 * self.log_likelihood
+
+    def with_history(self, history: Any) -> "Fit":
+        return dataclasses.replace(self, history=jnp.asarray(history))
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.status_code):
+            return f"Fit(family={self.family!r}, batch shape {np.shape(self.status_code)})"
+        law, d = self.dist, self.model.d
+        missing = f", {self.missing_cells:.0f} cells missing" if self.missing_cells else ""
+        lines = [
+            f"{self.family} fit to {self.observations:.10g} rows{missing}: {self.status} after "
+            f"{self.steps} steps",
+            f"log-likelihood {self.log_likelihood:.3f}   AIC {self.aic:.2f}   BIC {self.bic:.2f}   "
+            f"parameters {self.parameter_count}",
+        ]
+        if not isinstance(law.mixing, PointMass):
+            p, a, b = law.mixing._gig()
+            dof = f"   (dof {-2 * p:.5g})" if a == 0 else ""
+            lines.append(f"mixing law: p {p:.5g}   a {a:.5g}   b {b:.5g}{dof}")
+        values = np.reshape([law.mu, law.gamma, law._diagonal()], (3, d)).T
+        names = self.columns or (["x"] if self.model.scalar else [f"x[{i}]" for i in range(d)])
+        rows = [[name, *row] for name, row in zip(names, values, strict=True)]
+        lines += ["", text_table(["", "mu", "gamma", "dispersion"], rows[:_MOST_COLUMNS_SHOWN])]
+        if d > _MOST_COLUMNS_SHOWN:
+            lines.append(f"and {d - _MOST_COLUMNS_SHOWN} more columns")
+        return "\n".join(lines)

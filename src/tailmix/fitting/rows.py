@@ -1,0 +1,74 @@
+"""Data as something to sum over, so that each algorithm is written once for every source."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tailmix.numerics.blocks import on_cpu
+
+Tree = TypeVar("Tree")
+
+
+class Source(Protocol):
+    @property
+    def missing(self) -> bool | None:
+        """Whether any cell is NaN; None if that is not known until run time."""
+        ...
+
+    def total(self, term: Callable[..., Tree], *arguments: Any, **options: Any) -> Tree:
+        """The sum over blocks of rows of term(x, weights, *arguments, **options)."""
+        ...
+
+    def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+        """A while loop whose body may call `total`."""
+        ...
+
+
+class Rows(eqx.Module):
+    """Rows held on devices."""
+
+    x: Array
+    weights: Array
+    missing: bool | None = eqx.field(static=True)
+    # Slicing sharded rows would move them between devices, so they are left as one block.
+    may_be_sharded: bool = eqx.field(static=True, default=False)
+
+    def total(self, term: Callable[..., Tree], *arguments: Any, **options: Any) -> Tree:
+        n, d = self.x.shape
+        cells_a_row = d + 4 if self.missing is False else d * d + 4
+        most = max((2**20 if on_cpu() else 2**26) // cells_a_row, 1024)
+        if n <= most or self.may_be_sharded:
+            return term(self.x, self.weights, *arguments, **options)
+        count = -(-n // most)
+        size = -(-n // count)
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def block(index: Array) -> Tree:
+            # The last block slides back to fit, and gives no weight to the rows it repeats.
+            first = jnp.minimum(index * size, n - size)
+            x, weights = (lax.dynamic_slice_in_dim(a, first, size) for a in (self.x, self.weights))
+            fresh = first + jnp.arange(size) >= index * size
+            return term(x, jnp.where(fresh, weights, 0), *arguments, **options)
+
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0))
+        return lax.scan(lambda sums, i: (add(sums, block(i)), None), (zero, zero), jnp.arange(count))[0][0]
+
+    def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+        return lax.while_loop(going, body, state)
+
+
+def add(sums: tuple[Tree, Tree], terms: Tree) -> tuple[Tree, Tree]:
+    """Kahan's summation, on (total, what rounding has lost from it). The error does not grow with
+    the number of blocks."""
+    terms = jax.tree.map(jnp.add, terms, sums[1])
+    total = jax.tree.map(jnp.add, sums[0], terms)
+
+    def lost(old: Array, term: Array, new: Array) -> Array:
+        return jnp.where(jnp.isfinite(new), term - (new - old), 0).astype(new.dtype)
+
+    return total, jax.tree.map(lost, sums[0], terms, total)
