@@ -50,7 +50,7 @@ def init(start: Array) -> Climb:
 def step(climb: Climb, trial: Probe, tolerance: Array, reach: Array) -> tuple[Climb, Array]:
     """Take in the probe of `point + move`. Also says whether that trial was kept.
 
-    No coordinate of an accelerated move exceeds its `reach`.
+    No coordinate of a move exceeds that of the EM step by more than its `reach`.
     """
     old, move = climb.probe, climb.move
     usable = jnp.isfinite(trial.value + (trial.gradient * trial.em_step).sum())
@@ -68,7 +68,7 @@ def step(climb: Climb, trial: Probe, tolerance: Array, reach: Array) -> tuple[Cl
     lost, settled = ~(promise > 0), gain < tolerance
     # The last move is always an M-step, which lands exactly on a boundary.
     converged = settled & climb.plain & (climb.gain < tolerance)
-    direction /= jnp.maximum(1, (jnp.abs(direction) / reach).max())
+    direction /= jnp.maximum(1, (jnp.abs(direction) / (reach + jnp.abs(trial.em_step))).max())
     plain = lost | settled
     forward = Climb(
         point=climb.point + move,

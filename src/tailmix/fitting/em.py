@@ -23,6 +23,7 @@ from tailmix.fitting.status import Status
 from tailmix.numerics.elementary import epsilon
 
 FIRST, CAUTIOUS, NORMAL, DONE = range(4)
+_MOST_IDLE_STEPS = 30
 
 
 class Problem(NamedTuple):
@@ -45,6 +46,7 @@ class State(NamedTuple):
     climb: Climb
     stage: Array
     steps: Array
+    idle: Array
     current: Outcome
     best: Outcome
     history: Array | None
@@ -54,7 +56,7 @@ def init(problem: Problem, history_length: int | None) -> State:
     climb = accelerate.init(ravel_pytree(problem.start)[0])
     nothing = Outcome(climb.point, climb.probe.value, climb.probe.value, _code(Status.INVALID_DATA))
     history = None if history_length is None else jnp.full(history_length, jnp.nan, climb.gain.dtype)
-    return State(climb, _code(FIRST), _code(0), nothing, nothing, history)
+    return State(climb, _code(FIRST), _code(0), _code(0), nothing, nothing, history)
 
 
 def run(source: Source, problem: Problem, state: State, until: Array) -> State:
@@ -111,19 +113,22 @@ def _diagnose(problem: Problem, model: Model, sums: Sums) -> tuple[Array, Array,
     p, _, b = freedom.gig(point.shape)
     # The ratio, along gamma, of the variance from Y to the variance from the normal part.
     slant = jnp.square(point.whitening.whiten(point.gamma[None])).sum() / (1 + concentration)
-    collapsed = point.whitening.log_scale - problem.data_log_scale < jnp.log(eps) / 2 - 2
-    order = p - len(point.mu) / 2
+    shrink, floor = point.whitening.log_scale - problem.data_log_scale, jnp.log(eps) / 2 - 2
+    collapsed, d = shrink.min() < floor, len(point.mu)
     on_a_row = (sums.statistics.inv_y > sums.weight * eps**-0.4) & (b < eps**0.4) & ~freedom.normal
-    spike = on_a_row & (order <= 0) | collapsed.all() & (slant < 1)
-    singular = collapsed.any() | (slant > jnp.minimum(1e3, eps**-0.25))
+    in_every_direction = shrink.max() + (d == 1) * jnp.log1p(slant) / 2 < floor / 3
+    spike = on_a_row & (p <= d / 2) | collapsed & in_every_direction
+    singular = collapsed | (slant > min(1e3, eps**-0.25))
+    # On a line, the likelihood of a law with a cusp has no smooth maximum in mu.
+    cusp = (on_a_row | (d == 1) & (b == 0)) & (p < (d + 1) / 2)
     status = jnp.select(
-        [spike, singular, on_a_row & (order < 0.5)],
+        [spike, singular, cusp],
         [_code(Status.SPIKE), _code(Status.SINGULAR_DISPERSION), _code(Status.CUSP)],
         _code(Status.CONVERGED),
     )
     slowness = jnp.square(slant) + jnp.square(concentration / 10)
     regular = ~singular & ~freedom.normal & (concentration < eps**-0.3)
-    return status, spike | collapsed.any(), 1 + jnp.where(regular, slowness, 0)
+    return status, spike | collapsed, 1 + jnp.where(regular, slowness, 0)
 
 
 @jax.jit
@@ -138,12 +143,19 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
 
     probe = _probe(model, sums, problem.shrinkage)
     climb, kept = accelerate.step(state.climb, probe, problem.tolerance / slowness, reach)
-    current = choose(kept, Outcome(climb.point, probe.value, sums.log_likelihood, status), state.current)
+    # A first point that has a likelihood but no M-step has a singular scatter.
+    first = (state.steps == 0) & jnp.isfinite(probe.value)
+    status = jnp.where(kept, status, _code(Status.SINGULAR_DISPERSION))
+    here = Outcome(climb.point, probe.value, sums.log_likelihood, status)
+    current = choose(kept | first, here, state.current)
+    # Near a degenerate limit, rounding can keep a climb wandering without gaining anything.
+    gained = current.objective > state.current.objective + probe.rounding
+    idle = jnp.where(gained | (current.status == 0), 0, state.idle + 1)
     steps = state.steps + 1
     # A plain step that lands on a pole is a spike, though it cannot be kept.
     pole = state.climb.plain & (probe.value == jnp.inf) & (state.steps > 0)
     spent = steps >= problem.max_steps
-    ended = climb.converged | climb.stalled | kept & doomed | spent
+    ended = climb.converged | climb.stalled | kept & doomed | spent | (idle > _MOST_IDLE_STEPS)
     unfinished = jnp.where(spent, _code(Status.STEP_BUDGET), _code(Status.STALLED))
     status = jnp.where((current.status == 0) & ~climb.converged, unfinished, current.status)
     outcome = current._replace(status=jnp.where(pole, _code(Status.SPIKE), status))
@@ -152,7 +164,7 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     if history is not None:
         value = jnp.where(state.stage == NORMAL, state.best.objective, current.objective)
         history = history.at[state.steps].set(value, mode="drop")
-    state = State(climb, state.stage, steps, current, state.best, history)
+    state = State(climb, state.stage, steps, idle, current, state.best, history)
     return choose(ended, _next_climb(problem, state, outcome, spent), state)
 
 
@@ -177,4 +189,4 @@ def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) 
     normal = point._replace(mu=jnp.where(freedom.fixed_mu, point.mu, point.mu + point.gamma))
     start = choose(retry, cautious, normal._replace(gamma=0 * point.gamma))
     climb = accelerate.init(ravel_pytree(start)[0])
-    return state._replace(climb=climb, stage=stage.astype(jnp.int32), best=best)
+    return state._replace(climb=climb, stage=stage.astype(jnp.int32), idle=_code(0), best=best)
