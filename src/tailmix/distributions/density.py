@@ -51,7 +51,7 @@ def marginalise(
         residual = _scalar_residual(white.squeeze(axis), skew.squeeze(axis), r, a, b, c)
         misfit = residual * (residual / c)
     else:
-        misfit = squared_norm(white - jnp.expand_dims(c, axis) * skew, axis) / c
+        misfit = squared_norm(white, axis, less=(c, skew)) / c
     normal = -(misfit + d * (log_peak + math.log(2 * math.pi))) / 2
     value = normal + log_height(r, a, b, c, prior_peak) + (jet[0, 0, 0] - prior_width)
     limit = jnp.where(pole, jnp.inf, -jnp.inf)

@@ -14,6 +14,7 @@ from tailmix.numerics.linalg import (
     cholesky,
     diagonal,
     invert_lower,
+    lower_matvec,
     matmul,
     matvec,
 )
@@ -80,7 +81,7 @@ class Full(Dispersion):
 
     def whiten(self, vectors: Array) -> Array:
         # A product with the inverse is several times faster than a triangular solve.
-        return matvec(invert_lower(cholesky(self.matrix)), vectors)
+        return lower_matvec(invert_lower(cholesky(self.matrix)), vectors)
 
     def draw(self, key: Array, shape: Shape) -> Array:
         noise = jax.random.normal(key, (*shape, self.shape[-1]), self.matrix.dtype)

@@ -20,6 +20,7 @@ from tailmix.fitting.parameters import Freedom, Parameters, choose
 from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.status import Status
+from tailmix.numerics.blocks import together
 from tailmix.numerics.elementary import epsilon
 
 FIRST, CAUTIOUS, NORMAL, DONE = range(4)
@@ -165,7 +166,7 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
         value = jnp.where(state.stage == NORMAL, state.best.objective, current.objective)
         history = history.at[state.steps].set(value, mode="drop")
     state = State(climb, state.stage, steps, idle, current, state.best, history)
-    return choose(ended, _next_climb(problem, state, outcome, spent), state)
+    return together(choose(ended, _next_climb(problem, state, outcome, spent), state), up_to=1)
 
 
 def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) -> State:

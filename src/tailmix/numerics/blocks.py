@@ -1,10 +1,12 @@
 """Loops that keep memory proportional to the number of points."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -15,6 +17,26 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def together(tree: Tree, up_to: float = np.inf) -> Tree:
+    """The identity, which makes a CPU compute all leaves of one shape in a single kernel.
+
+    A variadic reduction is XLA's only CPU kernel with several outputs. Otherwise each shared
+    logarithm or quotient gets a kernel and a buffer of its own, and each kernel is 5 ms to compile.
+    Leaves with more than `up_to` elements are left alone.
+    """
+    if not on_cpu():
+        return tree
+    leaves, structure = jax.tree.flatten(tree)
+    for shape in dict.fromkeys(leaf.shape for leaf in leaves):
+        group = {index: leaf for index, leaf in enumerate(leaves) if leaf.shape == shape}
+        if len(group) > 1 and np.prod(shape) <= up_to:
+            padded = {index: jnp.stack([x, jnp.zeros_like(x)]) for index, x in group.items()}
+            zeros = {index: np.zeros((), x.dtype) for index, x in group.items()}
+            sums = lax.reduce(padded, zeros, functools.partial(jax.tree.map, jnp.add), (0,))
+            leaves = [sums.get(index, leaf) for index, leaf in enumerate(leaves)]
+    return structure.unflatten(leaves)
+
+
 def sum_over(term: Callable[[Any], Tree], nodes: Any) -> Tree:
     """The sum of term(node) over the leading axis of `nodes`, with nothing stored per node."""
     term = jax.jit(term)
@@ -22,7 +44,8 @@ def sum_over(term: Callable[[Any], Tree], nodes: Any) -> Tree:
         return jax.tree.map(lambda x: x.sum(0), jax.vmap(term)(nodes))
 
     def add(total: Tree, node: Any) -> tuple[Tree, None]:
-        return jax.tree.map(jnp.add, total, jax.checkpoint(term, prevent_cse=False)(node)), None
+        total = jax.tree.map(jnp.add, total, jax.checkpoint(term, prevent_cse=False)(node))
+        return together(total, up_to=64), None
 
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), nodes)
     return lax.scan(add, jax.tree.map(jnp.zeros_like, term.eval_shape(one)), nodes)[0]

@@ -5,8 +5,9 @@ unrolled so that XLA makes one kernel of it, with nothing stored per node.
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from tailmix.numerics.blocks import together
 from tailmix.numerics.elementary import exp_excess, is_double
 from tailmix.numerics.peak import Peak
 from tailmix.numerics.trapezoid import curvature_cap
@@ -63,13 +64,5 @@ def summary(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
                 rising, falling = rising + rising * forward, falling + falling * backward
     if degree == 0:
         return (jnp.log(total * step),)
-    total, mean, spread = _in_one_kernel(total, mean, spread)
+    total, mean, spread = together((total, mean, spread))
     return jnp.log(total * step), mean / total, jnp.log(spread / total) - jnp.log(peak.curvature)
-
-
-def _in_one_kernel(*results: Array) -> tuple[Array, ...]:
-    """The identity. A variadic sum is the only CPU kernel with several outputs; without it,
-    XLA stores the exponential of every node so that three kernels can share them."""
-    padded = tuple(jnp.stack([result, jnp.zeros_like(result)]) for result in results)
-    zeros = tuple(jnp.zeros((), result.dtype) for result in results)
-    return lax.reduce(padded, zeros, lambda xs, ys: tuple(map(jnp.add, xs, ys)), (0,))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.numerics.blocks import Tree, sum_over
+from tailmix.numerics.blocks import Tree, sum_over, together
 from tailmix.numerics.elementary import exp_excess, is_double, largest
 from tailmix.numerics.peak import Peak
 
@@ -50,6 +50,9 @@ def integrate(peak: Peak, degree: int, terms: Callable[[Node], Tree]) -> tuple[A
     fold, fold_excess = jnp.exp(-2 * peak.mode), jnp.expm1(-2 * peak.mode)
     at_top = 2 / (1 + jnp.exp(span))
     stretch = jnp.where(width > span, (width - span) / (1 - at_top), 0)
+    peak, above, span, stretch, at_top, folded, fold, fold_excess = together(
+        (peak, above, span, stretch, at_top, folded, fold, fold_excess), up_to=64
+    )
 
     def summands(fraction: Array) -> tuple[Array, Tree]:
         # t = bottom + x + stretch tanh(x / 2) is odd in x, so the rule stays exact when folded.
