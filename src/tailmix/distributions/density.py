@@ -69,10 +69,10 @@ def _scalar_residual(*values: Array) -> Array:
     return jnp.where(far, exact + tangent_only(direct), direct)
 
 
-def log_density(gig: Triple, white: Array, skew: Array, d: int) -> Array:
-    """`marginalise` for events on the last axis, where a scalar's square may overflow."""
+def log_density(gig: Triple, white: Array, skew: Array, d: int, tilt: int = 0) -> Array:
+    """`marginalise` for events on the last axis, with the mixing density times (y / peak)^tilt."""
     c = peak(*gig)
-    prior = Prior(*gig, c, log_width(*gig), jnp.log(c))
+    prior = Prior(gig[0] + tilt, *gig[1:], c, log_width(*gig), jnp.log(c))
     if white.shape[-1] > 1:
         return marginalise(prior, white, skew, d, -1, 0).log_density
     # A change of gauge, point by point, keeps b + white^2 within the range of the type.

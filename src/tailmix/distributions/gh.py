@@ -1,19 +1,28 @@
 """The generalized hyperbolic law of a scalar."""
 
-from typing import ClassVar
+import math
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import log_ndtr, ndtri
 
-from tailmix.distributions.checks import finite, positive
-from tailmix.distributions.law import Shape
-from tailmix.distributions.mixing import Mixing
+from tailmix.distributions.checks import finite, positive, require
+from tailmix.distributions.density import log_density
+from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.mixing import Mixing, PointMass
 from tailmix.distributions.mixture import NormalMixture
+from tailmix.distributions.scalar import ScalarLaw
+from tailmix.numerics.elementary import frozen, largest, log_complement
+from tailmix.numerics.gig_integral import INVERSE, peak, width_jet
+from tailmix.numerics.gig_tail import LogGIG
 from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.mixture_tail import log_mixture_tail, log_upper_integral, spread
+from tailmix.numerics.roots import increasing_root, with_slope
 
 
-class GH(NormalMixture):
+class GH(NormalMixture, ScalarLaw):
     """X = mu + gamma Y + sqrt(dispersion Y) Z, with Y from `mixing` and Z standard normal."""
 
     _event_rank: ClassVar[int] = 0
@@ -25,6 +34,113 @@ class GH(NormalMixture):
     def covariance(self) -> Array:
         """The variance."""
         return self.variance()
+
+    def affine(self, scale: Numbers, shift: Numbers = 0.0) -> Self:
+        """The law of scale X + shift."""
+        scale, shift = finite(scale, "scale"), finite(shift, "shift")
+        require(scale != 0, "scale must not be zero")
+        normal = scale * self.mu + shift, scale * self.gamma, scale * scale * self.dispersion
+        return self._unchecked(*normal, self.mixing)
+
+    @compiled
+    def mode(self) -> Array:
+        """The highest point of the density."""
+        if isinstance(self.mixing, PointMass):
+            return self.mean()
+        p, a, b = self.mixing._gig()
+        c, sigma = peak(p, a, b), jnp.sqrt(self._diagonal())
+        at_mu = (b == 0) & (p <= 1)
+        p, skew = jnp.where(at_mu, 2, p), self.gamma / sigma
+
+        def excess(t: Array) -> Array:
+            """The density is flat where (x - mu) E[1 / Y | x] = gamma, with x - mu = gamma c e^t."""
+            posterior = p - 0.5, a + skew * skew, b + jnp.square(skew * c * jnp.exp(t))
+            inverse = 1 / peak(*posterior) + width_jet(*posterior, 1)[INVERSE]
+            return (t + jnp.log(c * inverse)) * frozen(1 + skew * skew / (a + (b / c + abs(p)) / c))
+
+        t = increasing_root(with_slope(excess), 0 * (c + skew))
+        return self.mu + self.gamma * jnp.where(at_mu, 0 * t, c * jnp.exp(t))
+
+    def value_at_risk(self, tail: Numbers = 0.05) -> Array:
+        """The loss that is exceeded with probability `tail`.
+
+        X is a return, so the loss is -X, and a positive result is a loss.
+        """
+        return -self.icdf(tail)
+
+    @compiled
+    def expected_shortfall(self, tail: Numbers = 0.05) -> Array:
+        """The mean loss over the worst share `tail` of outcomes; inf if that tail has no mean.
+
+        X is a return, so the loss is -X, and a positive result is a loss.
+        """
+        inside = (tail > 0) & (tail < 1)
+        loss = self._unchecked(0 * self.mu, -self.gamma, self.dispersion, self.mixing)
+        q = jnp.where(inside, tail, 0.5)
+        value = loss._upper_mean(loss.isf(q), jnp.log(q)) - self.mu
+        at_end = jnp.where(tail == 0, jnp.inf, jnp.where(tail == 1, -self.mean(), jnp.nan))
+        return jnp.where(inside, value, at_end)
+
+    def _upper_mean(self, x: Array, log_q: Array) -> Array:
+        """E[X | X > x] for mu = 0, which is gamma E[Y; X > x] + dispersion f(x) E[Y | x] over q."""
+        c, unit, k = self._standard()
+        if isinstance(self.mixing, PointMass):
+            return unit * (k + jnp.exp(-((x / unit - k) ** 2 + math.log(2 * math.pi)) / 2 - log_q))
+        p, a, b = self.mixing._gig()
+        has_mean = self.mixing._has_moment(1)
+        exists = (k < 0) | jnp.where(k > 0, has_mean, self.mixing._has_moment(0.5))
+        # Y times its density is a GIG law of the next order or, with no mean, a bare kernel.
+        higher = jnp.where(has_mean, p + 1, p), a, b
+        root, g = jnp.sqrt(peak(*higher) / c), LogGIG.of(*higher)
+        mean, m = jnp.where(has_mean, self.mixing._cumulants(1)[0] / c, 1), x / unit / root
+        g = g._replace(slope=jnp.where(has_mean, g.slope, g.slope - 1))
+        # As for any tail, the side away from the centre is the one to integrate.
+        slant = jnp.where(has_mean | (k < 0), k * root, -1)
+        sign = jnp.where(has_mean & (m < slant), -1, 1)
+        beyond = log_upper_integral(g, sign * slant, sign * m)
+        beyond = jnp.where(sign < 0, log_complement(jnp.where(sign < 0, beyond, -1)), beyond)
+        white, skew = self._whiten(x), self._whiten(jnp.where(exists, self.gamma, 1))
+        at_x = jnp.sqrt(c) * jnp.exp(log_density((p, a, b), white, skew, 1, tilt=1) - log_q)
+        value = unit * (k * mean * jnp.exp(beyond - log_q) + at_x)
+        return jnp.where(exists | jnp.isnan(x), value, jnp.inf)
+
+    def _standard(self) -> tuple[Array, Array, Array]:
+        """(c, unit, k), such that (X - mu) / unit = k Y / c + sqrt(Y / c) Z."""
+        point_mass = isinstance(self.mixing, PointMass)
+        c = self.mixing._peak() if point_mass else peak(*self.mixing._gig())
+        unit = jnp.sqrt(self._diagonal()) * jnp.sqrt(c)
+        return c, unit, self.gamma * c / unit
+
+    def _support(self) -> tuple[float, Array]:
+        return -math.inf, self.mu + frozen(self._standard()[1] + 0 * self.gamma)
+
+    def _log_tail(self, x: Array, upper: Array) -> Array:
+        _, unit, k = self._standard()
+        m = jnp.clip((x - self.mu) / unit, -largest(x), largest(x))
+        if isinstance(self.mixing, PointMass):
+            return log_ndtr(jnp.where(upper, k - m, m - k))
+        return log_mixture_tail(LogGIG.of(*self.mixing._gig()), k, m, upper)
+
+    def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
+        c, unit, k = self._standard()
+        sign = jnp.where(upper, 1, -1)
+        score = -sign * ndtri(jnp.exp(log_q))
+        if isinstance(self.mixing, PointMass):
+            return self.mu + unit * (k + score)
+        p, a, b = self.mixing._gig()
+        g, edge = LogGIG.of(p, a, b), math.log(largest(k))
+
+        def excess(t: Array) -> tuple[Array, Array]:
+            """Nearly linear in t = asinh(m) for exponential tails, and concave for power laws."""
+            m = jnp.sinh(jnp.clip(t, -edge, edge))
+            log_tail = log_mixture_tail(g, k, m, upper)
+            density = log_density((p, a * c, b / c), m[..., None], k[..., None], 1)
+            slope = -jnp.exp(density - log_tail + jnp.logaddexp(t, -t)) / (2 * log_tail)
+            return jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(log_tail / log_q)), slope
+
+        t = increasing_root(excess, jnp.arcsinh(k + score * spread(g, k)))
+        beyond = jnp.copysign(jnp.inf, frozen(t))
+        return self.mu + unit * jnp.where(jnp.abs(t) > edge - 1e-3, beyond, jnp.sinh(t))
 
     def _whiten(self, vectors: Array) -> Array:
         return (vectors / jnp.sqrt(self._diagonal()))[..., None]
@@ -40,3 +156,6 @@ class GH(NormalMixture):
 
     def _scaled_dispersion(self, factor: Array) -> Array:
         return factor * self.dispersion
+
+    def _along(self, t: Array) -> tuple[Array, Array, Array]:
+        return t * self.mu, t * self.gamma, t * t * self._diagonal()

@@ -12,7 +12,7 @@ from jax import Array
 from tailmix.distributions.checks import require
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.mixing import Mixing
-from tailmix.numerics.elementary import common_float
+from tailmix.numerics.elementary import common_float, log_ratio
 from tailmix.numerics.gig_argmax import gig_argmax
 from tailmix.numerics.gig_integral import (
     INVERSE,
@@ -24,7 +24,7 @@ from tailmix.numerics.gig_integral import (
     peak,
     width_jet,
 )
-from tailmix.numerics.gig_tail import LogGIG
+from tailmix.numerics.gig_tail import LogGIG, log_tail
 from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
 
 
@@ -73,6 +73,33 @@ class GIGFamily(Mixing):
         height = order * jnp.log(tilted) + log_height(p, a, b, tilted, peak(p, a, b))
         value = jnp.exp(height + (log_width(p + order, a, b) - log_width(p, a, b)))
         return jnp.where(exists, value, jnp.inf)
+
+    @compiled
+    def mode(self) -> Array:
+        """The highest point of the density."""
+        p, a, b = self._gig()
+        at_zero = (b == 0) & (p <= 1)
+        return jnp.where(at_zero, 0 * self._peak(), _smooth_peak(jnp.where(at_zero, 1, p - 1), a, b))
+
+    @compiled
+    def log_mgf(self, t: Numbers) -> Array:
+        p, a, b = self._gig()
+        c, exists = peak(p, a, b), converges(p, a - 2 * t, b)
+        s = jnp.where(exists, t, 0)
+        tilted = peak(p, a - 2 * s, b)
+        widths = log_width(p, a - 2 * s, b) - log_width(p, a, b)
+        value = s * tilted + log_height(p, a, b, tilted, c) + widths
+        return jnp.where(exists, value, jnp.where(jnp.isnan(t + c), jnp.nan, jnp.inf))
+
+    def _transform(self, w: Array) -> Array:
+        return LogGIG.of(*self._gig()).laplace_transform(-w * peak(*self._gig()))
+
+    def _log_tail(self, x: Array, upper: Array) -> Array:
+        u = log_ratio(x, peak(*self._gig()))
+        return log_tail(LogGIG.of(*self._gig()), u, upper)
+
+    def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
+        return peak(*self._gig()) * jnp.exp(LogGIG.of(*self._gig()).quantile(log_q, upper))
 
     @compiled
     def natural(self) -> Array:
@@ -132,11 +159,14 @@ class GIGFamily(Mixing):
         return [peak(*self._gig()) + jet[LINEAR], *(jet[0, j, 0] for j in range(2, degree + 1))]
 
     def _peak(self) -> Array:
-        p, a, b = self._gig()
-        # The value of `peak`, but with its derivatives.
-        total = jnp.sqrt(p * p + a * b) + jnp.where(p >= 0, p, -p)
-        c = jnp.where(p >= 0, total, b) / jnp.where(p >= 0, a, total)
-        return jnp.where(converges(p, a, b), c, jnp.nan)
+        return _smooth_peak(*self._gig())
+
+
+def _smooth_peak(p: Array, a: Array, b: Array) -> Array:
+    """The value of `peak`, with its derivatives."""
+    total = jnp.sqrt(p * p + a * b) + jnp.where(p >= 0, p, -p)
+    c = jnp.where(p >= 0, total, b) / jnp.where(p >= 0, a, total)
+    return jnp.where(converges(p, a, b), c, jnp.nan)
 
 
 def _coordinates(value: Numbers, name: str) -> Array:

@@ -30,7 +30,9 @@ def compiled(method: Method) -> Method:
     @functools.wraps(method)
     def call(self: Any, *values: Numbers, **named: Numbers) -> Any:
         if named or len(values) != len(names):
-            values = signature.bind(self, *values, **named).args[1:]
+            bound = signature.bind(self, *values, **named)
+            bound.apply_defaults()
+            values = bound.args[1:]
         return jitted(self, *map(as_numbers, values, names))
 
     return cast(Method, call)

@@ -9,11 +9,13 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.checks import positive
-from tailmix.distributions.law import Law, Shape, compiled
+from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.scalar import ScalarLaw
+from tailmix.numerics.elementary import frozen
 from tailmix.numerics.inputs import Numbers
 
 
-class Mixing(Law):
+class Mixing(ScalarLaw):
     """A law on y > 0 with density proportional to y^(p-1) exp(-(a y + b / y) / 2)."""
 
     @abc.abstractmethod
@@ -31,6 +33,26 @@ class Mixing(Law):
     @abc.abstractmethod
     def _peak(self) -> Array:
         """The exponential of the mode of log Y, which unlike E[Y] is always finite."""
+
+    @abc.abstractmethod
+    def log_mgf(self, t: Numbers) -> Array:
+        """log E[exp(t Y)], or inf."""
+
+    @abc.abstractmethod
+    def _transform(self, w: Array) -> Array:
+        """E[exp(w Y)] for complex w with Re w <= 0."""
+
+    def mgf(self, t: Numbers) -> Array:
+        """E[exp(t Y)], or inf."""
+        return jnp.exp(self.log_mgf(t))
+
+    @compiled
+    def characteristic_function(self, t: Numbers) -> Array:
+        """E[exp(i t Y)]."""
+        return self._transform(1j * t)
+
+    def _support(self) -> tuple[float, Array]:
+        return 0.0, frozen(self._peak())
 
     @property
     def batch_shape(self) -> Shape:
@@ -104,3 +126,23 @@ class PointMass(Mixing):
 
     def _peak(self) -> Array:
         return jnp.where(self.value > 0, self.value, jnp.nan)
+
+    def mode(self) -> Array:
+        return self._peak()
+
+    @compiled
+    def moment(self, order: Numbers) -> Array:
+        return self._peak() ** order
+
+    @compiled
+    def log_mgf(self, t: Numbers) -> Array:
+        return t * self._peak()
+
+    def _transform(self, w: Array) -> Array:
+        return jnp.exp(w * self._peak())
+
+    def _log_tail(self, x: Array, upper: Array) -> Array:
+        return jnp.log(((x < self.value) == upper).astype(x.dtype))
+
+    def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
+        return self.value + 0 * log_q

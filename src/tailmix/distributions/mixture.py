@@ -47,6 +47,10 @@ class NormalMixture(Law):
     def _scaled_dispersion(self, factor: Array) -> Any:
         """factor Sigma."""
 
+    @abc.abstractmethod
+    def _along(self, t: Array) -> tuple[Array, Array, Array]:
+        """(t' mu, t' gamma, t' Sigma t)."""
+
     @classmethod
     def nig(cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, shape: Numbers) -> Self:
         """The normal-inverse Gaussian law, with E[Y] = 1 and Var Y = 1 / shape."""
@@ -123,12 +127,17 @@ class NormalMixture(Law):
         """Give one value for each law the axes to broadcast against events, or matrices."""
         return values[(..., *[None] * (rank * self._event_rank))]
 
-    @compiled
-    def log_prob(self, x: Numbers) -> Array:
+    def _check_events(self, x: Array, name: str) -> int:
+        """The number of axes of x that index events."""
         rank = x.ndim - self._event_rank
         if rank < 0 or x.shape[rank:] != self.event_shape:
-            raise ValueError(f"x must have shape (..., {self.dimension}), got {x.shape}")
-        broadcast_shape(x=x.shape[:rank], law=self.batch_shape)
+            raise ValueError(f"{name} must have shape (..., {self.dimension}), got {x.shape}")
+        broadcast_shape(**{name: x.shape[:rank]}, law=self.batch_shape)
+        return rank
+
+    @compiled
+    def log_prob(self, x: Numbers) -> Array:
+        rank = self._check_events(x, "x")
         infinite = jnp.isinf(x)
         white, skew = self._whiten(jnp.where(infinite, 0, x - self.mu)), self._whiten(self.gamma)
         if isinstance(self.mixing, PointMass):
@@ -140,6 +149,24 @@ class NormalMixture(Law):
         value -= self._log_det() / 2
         infinite = infinite.any(tuple(range(rank, x.ndim)))
         return jnp.where(infinite & ~jnp.isnan(value), -jnp.inf, value)
+
+    @compiled
+    def log_mgf(self, t: Numbers) -> Array:
+        """log E[exp(t' X)], or inf."""
+        self._check_events(t, "t")
+        mu, gamma, dispersion = self._along(t)
+        return mu + self.mixing.log_mgf(gamma + dispersion / 2)
+
+    def mgf(self, t: Numbers) -> Array:
+        """E[exp(t' X)], or inf."""
+        return jnp.exp(self.log_mgf(t))
+
+    @compiled
+    def characteristic_function(self, t: Numbers) -> Array:
+        """E[exp(i t' X)]."""
+        self._check_events(t, "t")
+        mu, gamma, dispersion = self._along(t)
+        return jnp.exp(1j * mu) * self.mixing._transform(1j * gamma - dispersion / 2)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         return self._draw_with_mixing(key, shape)[0]

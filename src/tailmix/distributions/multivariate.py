@@ -58,3 +58,7 @@ class MultivariateGH(NormalMixture):
 
     def _scaled_dispersion(self, factor: Array) -> Array | Dispersion:
         return structure(self.dispersion).scaled(factor)
+
+    def _along(self, t: Array) -> tuple[Array, Array, Array]:
+        spread = structure(self.dispersion).times(t)
+        return (t * self.mu).sum(-1), (t * self.gamma).sum(-1), (t * spread).sum(-1)

@@ -16,12 +16,12 @@ from tailmix.fitting import accelerate
 from tailmix.fitting.accelerate import Climb, Probe
 from tailmix.fitting.e_step import Model, Sums, e_step
 from tailmix.fitting.m_step import m_step, score
-from tailmix.fitting.parameters import Freedom, Parameters, choose
+from tailmix.fitting.parameters import Freedom, Parameters
 from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.status import Status
 from tailmix.numerics.blocks import together
-from tailmix.numerics.elementary import epsilon
+from tailmix.numerics.elementary import choose, epsilon
 
 FIRST, CAUTIOUS, NORMAL, DONE = range(4)
 _MOST_IDLE_STEPS = 30

@@ -8,8 +8,9 @@ from jax import Array
 
 from tailmix.distributions.coordinates import Blocks, normal_part
 from tailmix.fitting.e_step import Model
-from tailmix.fitting.parameters import Freedom, Parameters, choose
+from tailmix.fitting.parameters import Freedom, Parameters
 from tailmix.fitting.whitening import Whitening
+from tailmix.numerics.elementary import choose
 from tailmix.numerics.gig_argmax import gig_argmax
 from tailmix.numerics.gig_integral import INVERSE, LINEAR, LOG, peak
 

@@ -15,11 +15,11 @@ from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.fitting.em import Problem
 from tailmix.fitting.families import Family, family_and_order
-from tailmix.fitting.parameters import Freedom, Parameters, choose
+from tailmix.fitting.parameters import Freedom, Parameters
 from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.start import Survey
-from tailmix.numerics.elementary import is_double
+from tailmix.numerics.elementary import choose, is_double
 from tailmix.numerics.inputs import Numbers
 from tailmix.numerics.linalg import cholesky, matmul
 

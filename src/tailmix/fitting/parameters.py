@@ -99,7 +99,3 @@ class Parameters(NamedTuple):
     def concentration(self) -> Array:
         """sqrt(p^2 + omega^2), about 1 / Var log Y. It is infinite for the normal law."""
         return jnp.sqrt(jnp.square(jnp.sinh(self.shape)).sum())
-
-
-def choose(condition: Array, yes: Any, no: Any) -> Any:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), yes, no)

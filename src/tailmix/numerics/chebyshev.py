@@ -41,16 +41,28 @@ def sample(
     return lax.fori_loop(first, last + 1, fill, blank)
 
 
-def interpolate(samples: Array, edges: Array, panel: Array, x: Array) -> Array:
-    """The value at x, which lies in `panel`, of the function sampled at `knots`."""
-    batch, panels = samples.shape[:-1], edges.shape[-1] - 1
-    terms = samples.shape[-1] // panels
+def _coefficients(samples: Array, terms: int) -> tuple[Array, Array]:
+    """A column of coefficients for each panel, and the level from which they are measured."""
     transform = 2 / terms * np.cos(np.outer(np.arange(terms), _angles(terms)))
     transform[0] /= 2
     rows = samples.reshape(-1, terms)
     # Rounding in the transform then scales with a panel's variation, not with its level.
     level = rows[:, terms // 2]
-    coefficients = matmul(jnp.asarray(transform, samples.dtype), (rows - level[:, None]).T)
+    return matmul(jnp.asarray(transform, samples.dtype), (rows - level[:, None]).T), level
+
+
+def error_and_size(samples: Array, terms: int) -> tuple[Array, Array]:
+    """For each panel, an estimate of the error of interpolation, and the size of the function."""
+    coefficients, level = _coefficients(samples, terms)
+    shape = (*samples.shape[:-1], -1)
+    return jnp.abs(coefficients[-2:]).sum(0).reshape(shape), jnp.abs(level).reshape(shape)
+
+
+def interpolate(samples: Array, edges: Array, panel: Array, x: Array) -> Array:
+    """The value at x, which lies in `panel`, of the function sampled at `knots`."""
+    batch, panels = samples.shape[:-1], edges.shape[-1] - 1
+    terms = samples.shape[-1] // panels
+    coefficients, level = _coefficients(samples, terms)
     edges = jnp.broadcast_to(edges, (*batch, panels + 1))
     left, right = edges[..., :-1].ravel(), edges[..., 1:].ravel()
     # Without the barrier XLA computes these entries again for every point that reads them.

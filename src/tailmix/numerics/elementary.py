@@ -34,6 +34,11 @@ def common_float(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
 
 
+def choose(condition: Array, yes: Any, no: Any) -> Any:
+    """`where` on pytrees."""
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), yes, no)
+
+
 def tangent_only(x: Array) -> Array:
     """Zero, with the derivatives of x."""
     return x - frozen(x)

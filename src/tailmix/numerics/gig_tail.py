@@ -1,4 +1,4 @@
-"""Incomplete GIG integrals and their inverse, in u = log(y / c) with c the peak."""
+"""Incomplete GIG integrals, their inverse and the Fourier transform, in u = log(y / c)."""
 
 from typing import NamedTuple
 
@@ -7,89 +7,122 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr
 
-from tailmix.numerics import chebyshev
-from tailmix.numerics.blocks import sum_over
-from tailmix.numerics.elementary import exp_excess, finite_exp, frozen, is_double, log_complement
+from tailmix.numerics import chebyshev, half_line
+from tailmix.numerics.elementary import (
+    exp_excess,
+    finite_exp,
+    frozen,
+    is_double,
+    tangent_only,
+)
 from tailmix.numerics.gig_integral import log_width, peak
-from tailmix.numerics.peak import decay_reach, growth_reach, negligible_drop
+from tailmix.numerics.peak import decay_reach, growth_reach
 from tailmix.numerics.roots import increasing_root
+from tailmix.numerics.tail_table import log_tail_from
 
 _DRAWS_FOR_TABLE = 500
 
 
 class LogGIG(NamedTuple):
-    """The density exp(p u - right (e^u - 1) - left (e^-u - 1) - log_width)."""
+    """The function exp(level - slope u - right (e^u - 1 - u) - left (e^-u - 1 + u))."""
 
-    p: Array
+    level: Array
+    slope: Array
     right: Array
     left: Array
-    log_width: Array
 
     @staticmethod
     def of(p: Array, a: Array, b: Array) -> "LogGIG":
+        """The density of log(Y / c), for c the peak."""
         c = peak(p, a, b)
-        return LogGIG(*jnp.broadcast_arrays(p, a * c / 2, b / c / 2, log_width(p, a, b)))
+        right, left = a * c / 2, b / c / 2
+        # The slope at the peak is rounding error, but its derivatives are not.
+        slope = tangent_only(right - left - p)
+        return LogGIG(*jnp.broadcast_arrays(-log_width(p, a, b), slope, right, left))
 
     def mirrored(self, where: Array) -> "LogGIG":
-        """The law of -u in the chosen elements."""
-        p, right, left, width = self
+        """The function of -u, in the chosen elements."""
+        level, slope, right, left = self
         swapped = jnp.where(where, left, right), jnp.where(where, right, left)
-        return LogGIG(jnp.where(where, -p, p), *swapped, width)
+        return LogGIG(level, jnp.where(where, -slope, slope), *swapped)
+
+    def log_change(self, u: Array) -> Array:
+        up, down = exp_excess(u)
+        return -self.slope * u - self.right * up - self.left * down
+
+    def shifted(self, u: Array) -> "LogGIG":
+        """The same function, measured from u."""
+        up, down = exp_excess(u)
+        slope = self.slope + self.right * (up + u) - self.left * (down - u)
+        rates = self.right * finite_exp(u), self.left * finite_exp(-u)
+        return LogGIG(self.log_density(u), slope, *rates)
+
+    def log_falling_integral(self) -> Array:
+        """The log of the integral over u > 0, where the function must fall."""
+        width = half_line.reach(self.right, self.left, self.slope)
+        integral = half_line.integrate(lambda u: jnp.exp(self.log_change(u)), width)
+        return jnp.where(self.level == -jnp.inf, -jnp.inf, self.level + jnp.log(integral))
 
     def log_density(self, u: Array) -> Array:
-        up, down = exp_excess(u)
-        slope = self.p - self.right + self.left
-        # The slope at the peak is rounding error, but its derivatives are not.
-        return (slope - frozen(slope)) * u - self.right * up - self.left * down - self.log_width
+        return self.level + self.log_change(u)
 
-    def log_sf(self, u: Array) -> Array:
-        """log P(U > u). The side away from the peak is the one that is integrated."""
-        below = u < 0
-        law, u = self.mirrored(below), jnp.where(below, -u, u)
-        far_side = jnp.minimum(law.log_density(u) + law._log_mills_ratio(u), 0)
-        return jnp.where(below, log_complement(jnp.where(below, far_side, -1)), far_side)
+    def quantile(self, log_q: Array, upper: Array) -> Array:
+        """The inverse of `log_tail`, for 0 < q <= 1/2."""
+        depth, sign, g = -log_q - 0.5, jnp.where(upper, 1, -1), self.mirrored(~upper)
+        start = sign * jnp.minimum(growth_reach(g.right, depth), decay_reach(g.left, depth))
 
-    def _log_mills_ratio(self, u: Array) -> Array:
-        """The log of P(U > u) over the density, for u >= 0."""
-        right, left = self.right * finite_exp(u), self.left * jnp.exp(-u)
-        slope = right - left - self.p
-        # A derivative weights the integrand by e^x, so the window allows for slower decay.
-        tilt, depth = jnp.minimum(0.98 * (slope + left), 2), negligible_drop(u) + 7
-        width = jnp.minimum(growth_reach(right, depth), decay_reach(slope + left - tilt, depth))
-        width = frozen(jnp.minimum(width, depth / jnp.maximum(slope - tilt, 0)))
-        # A wide window has features only near its ends, so its middle is stretched.
-        span = jnp.minimum(width, jnp.maximum(12, 2 * jnp.log(width) + 6))
-        at_end = jnp.tanh(span / 4)
-        stretch = (width - span) / (2 * at_end)
+        def excess(u: Array) -> tuple[Array, Array]:
+            value = log_tail(self, u, upper)
+            return sign * (log_q - value), jnp.exp(self.log_density(u) - value)
 
-        def term(node: tuple[Array, Array]) -> Array:
-            position, weight = node
-            bend = jnp.tanh(span * position / 4)
-            x = span * (1 + position) / 2 + stretch * (bend + at_end)
-            up, down = exp_excess(x)
-            spacing = weight * (1 + stretch / 2 * (1 - bend * bend))
-            return spacing * jnp.exp(-right * up - left * down - slope * x)
-
-        rule = np.polynomial.legendre.leggauss(112 if is_double(u) else 48)
-        return jnp.log(sum_over(term, tuple(x.astype(u.dtype) for x in rule)) * span / 2)
-
-    def upper_quantile(self, log_q: Array) -> Array:
-        """The u with log P(U > u) = log_q, for 0 < q <= 1/2."""
-        depth = -log_q - 0.5
-        start = jnp.minimum(growth_reach(self.right, depth), decay_reach(self.left, depth))
-        return increasing_root(lambda u: log_q - self.log_sf(u), start)
+        return increasing_root(excess, start)
 
     def at_normal_score(self, z: Array) -> Array:
         """The quantile at probability Phi(z), from a table when many z share a law."""
-        if z.size < _DRAWS_FOR_TABLE * self.p.size:
+        if z.size < _DRAWS_FOR_TABLE * self.level.size:
             return self._exactly_at_normal_score(z)
         # No normal draw of the type lies beyond these edges.
-        reach, terms = (8.5, 12) if is_double(z) else (5.5, 7)
+        reach, terms = (8.5, 11) if is_double(z) else (5.5, 7)
         edges = jnp.asarray(np.arange(-reach, reach + 0.25, 0.5), z.dtype)
         each = LogGIG(*(field[..., None] for field in self))
         samples = each._exactly_at_normal_score(chebyshev.knots(edges, terms))
-        return chebyshev.interpolate(samples, edges, (2 * (z + reach)).astype(np.int32), z)
+        panel = jnp.clip((2 * (z + reach)).astype(np.int32), 0, len(edges) - 2)
+        return chebyshev.interpolate(samples, edges, panel, z)
 
     def _exactly_at_normal_score(self, z: Array) -> Array:
-        u = self.mirrored(z < 0).upper_quantile(log_ndtr(-jnp.abs(z)))
-        return jnp.where(z < 0, -u, u)
+        return self.quantile(log_ndtr(-jnp.abs(z)), z > 0)
+
+    def laplace_transform(self, w: Array) -> Array:
+        """E[exp(-w e^U)] for complex w with Re w >= 0, along a line that hardly oscillates."""
+        p, rate = self.right - self.left - self.slope, self.right + w
+        start = _contour(*frozen((p, rate, self.left)))
+        right, left = rate * jnp.exp(start), self.left * jnp.exp(-start)
+        fall = self.right * jnp.expm1(start) + self.left * jnp.expm1(-start) + w * jnp.exp(start)
+        both = LogGIG(self.level, right - left - p, right, left)
+        both = both.mirrored(np.array([False, True]).reshape(2, *[1] * right.ndim))
+        width = half_line.reach(both.right.real, both.left.real, both.slope.real)
+        halves = half_line.integrate(lambda u: jnp.exp(both.log_change(u)), width, density=3)
+        return jnp.exp(self.level + p * start - fall) * halves.sum(0)
+
+
+def _contour(p: Array, right: Array, left: Array) -> Array:
+    """The highest point of a horizontal line for exp(p u - right e^u - left e^-u).
+
+    For large |p| the line passes through the saddle. For small |p| it shares the phase of `right`
+    between the two ends, so that both still decay.
+    """
+
+    def peak_of(right: Array, left: Array) -> Array:
+        total = (jnp.sqrt(p * p + 4 * right * left) + jnp.abs(p)) / 2
+        return jnp.log(jnp.where(p >= 0, total, left) / jnp.where(p >= 0, right, total))
+
+    share = jnp.where(left == 0, 1, p * p / (p * p + 16))
+    angle = share * peak_of(right, left).imag - (1 - share) * jnp.angle(right) / 2
+    return peak_of((right * jnp.exp(1j * angle)).real, left * jnp.cos(angle)) + 1j * angle
+
+
+def _far_side(g: LogGIG, u: Array) -> tuple[Array, Array]:
+    return g.mirrored(u < 0).shifted(jnp.where(u < 0, -u, u)).log_falling_integral(), u >= 0
+
+
+log_tail = log_tail_from(_far_side, lambda g: (0 * g.level, (1 + g.right + g.left) ** -0.5))

@@ -1,0 +1,68 @@
+"""Tail probabilities and quantiles of a scalar law, from one function for each."""
+
+import abc
+
+import jax.numpy as jnp
+from jax import Array
+
+from tailmix.distributions.law import Law, compiled
+from tailmix.numerics.inputs import Numbers
+
+
+class ScalarLaw(Law):
+    """All of these keep their relative accuracy in both tails, and are differentiable."""
+
+    @abc.abstractmethod
+    def _log_tail(self, x: Array, upper: Array) -> Array:
+        """log P(X > x) where `upper`, and log P(X <= x) elsewhere, for x inside the support."""
+
+    @abc.abstractmethod
+    def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
+        """The inverse of `_log_tail`, for 0 < q <= 1/2."""
+
+    @abc.abstractmethod
+    def _support(self) -> tuple[float, Array]:
+        """The lower end of the support, and a point inside it that is NaN for an invalid law."""
+
+    def _log_probability(self, x: Array, upper: bool) -> Array:
+        bottom, typical = self._support()
+        inside = (x > bottom) & (x < jnp.inf)
+        value = self._log_tail(jnp.where(inside, x, typical), jnp.array(upper))
+        at_end = jnp.where((x > bottom) == upper, -jnp.inf, 0)
+        return jnp.where(jnp.isnan(x) | jnp.isnan(typical), jnp.nan, jnp.where(inside, value, at_end))
+
+    def _quantile(self, q: Array, upper: bool) -> Array:
+        bottom, typical = self._support()
+        inside, side = (q > 0) & (q < 1), (q <= 0.5) == upper
+        small = jnp.where(inside, jnp.where(q <= 0.5, q, 1 - q), 0.25)
+        value = self._tail_quantile(jnp.log(small), side)
+        value = jnp.where(inside, value, jnp.where(side, jnp.inf, bottom))
+        return jnp.where((q >= 0) & (q <= 1) & ~jnp.isnan(typical), value, jnp.nan)
+
+    @compiled
+    def log_cdf(self, x: Numbers) -> Array:
+        """log P(X <= x)."""
+        return self._log_probability(x, upper=False)
+
+    @compiled
+    def log_sf(self, x: Numbers) -> Array:
+        """log P(X > x)."""
+        return self._log_probability(x, upper=True)
+
+    def cdf(self, x: Numbers) -> Array:
+        """P(X <= x)."""
+        return jnp.exp(self.log_cdf(x))
+
+    def sf(self, x: Numbers) -> Array:
+        """P(X > x)."""
+        return jnp.exp(self.log_sf(x))
+
+    @compiled
+    def icdf(self, q: Numbers) -> Array:
+        """The x with P(X <= x) = q. NaN for q outside [0, 1]."""
+        return self._quantile(q, upper=False)
+
+    @compiled
+    def isf(self, q: Numbers) -> Array:
+        """The x with P(X > x) = q. NaN for q outside [0, 1]."""
+        return self._quantile(q, upper=True)
