@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tailmix.numerics.elementary import common_float
 from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
 
 
@@ -57,3 +58,11 @@ def positive_definite(value: Numbers, name: str) -> Array:
         except np.linalg.LinAlgError:
             raise ValueError(f"{name} must be positive definite") from None
     return matrix
+
+
+def coordinate_vector(value: Numbers, name: str, *entries: str) -> Array:
+    array = common_float(as_numbers(value, name))
+    if array.shape[-1:] != (len(entries),):
+        expected = f"(..., {len(entries)}), for ({', '.join(entries)})"
+        raise ValueError(f"{name} must have shape {expected}; got {array.shape}")
+    return array

@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tailmix.distributions.checks import broadcast_shape, finite, positive
@@ -57,7 +58,7 @@ class Dispersion(Record):
         """factor Sigma, as a law stores it."""
 
     @abc.abstractmethod
-    def select(self, keep: Array) -> "Array | Dispersion":
+    def select(self, keep: np.ndarray) -> "Array | Dispersion":
         """Some rows and the same columns, as a law stores them."""
 
 
@@ -93,7 +94,7 @@ class Full(Dispersion):
     def scaled(self, factor: Array) -> Array:
         return factor[..., None, None] * self.matrix
 
-    def select(self, keep: Array) -> Array:
+    def select(self, keep: np.ndarray) -> Array:
         return self.matrix[..., keep[:, None], keep]
 
 
@@ -152,7 +153,7 @@ class LowRank(Dispersion):
         loadings = jnp.sqrt(factor)[..., None, None] * self.loadings
         return self._unchecked(loadings, factor[..., None] * self.variances)
 
-    def select(self, keep: Array) -> Self:
+    def select(self, keep: np.ndarray) -> Self:
         return self._unchecked(self.loadings[..., keep, :], self.variances[..., keep])
 
 

@@ -118,14 +118,14 @@ class InverseGaussian(_SpecialCase):
 
     mu: Array
     shape: Array
-    _order: ClassVar[float] = -0.5
+    _order: ClassVar[float | None] = -0.5
 
     def __init__(self, mean: Numbers, shape: Numbers) -> None:
         self.mu, self.shape = _positive_pair(mean=mean, shape=shape)
 
     def _gig(self) -> tuple[Array, Array, Array]:
         a = self.shape / self.mu / jnp.abs(self.mu)  # a negative mean stays invalid
-        return jnp.full_like(self.shape, self._order, shape=()), a, self.shape
+        return jnp.full_like(self.shape, -0.5, shape=()), a, self.shape
 
     @classmethod
     def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
@@ -138,6 +138,7 @@ class FixedOrderGIG(GIGFamily):
     p: Array
     a: Array
     b: Array
+    _order: ClassVar[float | None] = np.nan
 
     def __init__(self, p: Numbers, a: Numbers, b: Numbers) -> None:
         self.p, self.a, self.b = _checked(p, a, b)

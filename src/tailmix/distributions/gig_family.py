@@ -2,14 +2,16 @@
 
 import abc
 import functools
-from typing import ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.distributions.checks import require
+from tailmix.distributions.checks import coordinate_vector, require
+from tailmix.distributions.exponential_family import ExponentialFamily
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.mixing import Mixing
 from tailmix.numerics.elementary import common_float, log_ratio
@@ -27,11 +29,13 @@ from tailmix.numerics.gig_integral import (
 from tailmix.numerics.gig_tail import LogGIG, log_tail
 from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
 
+_STATISTICS = "log y", "1/y", "y"
 
-class GIGFamily(Mixing):
+
+class GIGFamily(Mixing, ExponentialFamily):
     """Coordinates are vectors along the last axis, in the order (log y, 1 / y, y)."""
 
-    _order: ClassVar[float] = np.nan  # the value of p, where the type fixes it
+    _order: ClassVar[float | None] = None  # the value of p if the type fixes it; NaN if each law does
     _edge: ClassVar[int] = 0  # 1 where the type fixes b = 0, and -1 where it fixes a = 0
 
     @classmethod
@@ -125,7 +129,7 @@ class GIGFamily(Mixing):
     @classmethod
     def from_natural(cls, theta: Numbers) -> Self:
         """The inverse of `natural`."""
-        theta = _coordinates(theta, "theta")
+        theta = coordinate_vector(theta, "theta", *_STATISTICS)
         p, b, a = theta[..., 0] + 1, 0 - 2 * theta[..., 1], 0 - 2 * theta[..., 2]
         inside = converges(p, a, b) & jnp.isfinite(theta).all(-1)
         require(
@@ -133,7 +137,7 @@ class GIGFamily(Mixing):
             "theta = (p - 1, -b / 2, -a / 2) is outside the domain: it needs a > 0 or p < 0 "
             "with a = 0, and b > 0 or p > 0 with b = 0",
         )
-        member = (np.isnan(cls._order) | (p == cls._order)) & ((a, 0, b)[cls._edge + 1] == 0)
+        member = (cls._order is None or ~(abs(p - cls._order) > 0)) & ((a, 0, b)[cls._edge + 1] == 0)
         require(member, f"theta is a GIG law, but not of type {cls.__name__}")
         return cls._from_gig(*(jnp.where(inside & member, x, jnp.nan) for x in (p, a, b)))
 
@@ -143,7 +147,29 @@ class GIGFamily(Mixing):
 
         This inverts `expectation`. Where the maximum is on a boundary, a or b is exactly 0.
         """
-        return cls._from_gig(*most_likely(eta, cls._order, cls._edge))
+        return cls._from_gig(*most_likely(eta, np.nan if cls._order is None else cls._order, cls._edge))
+
+    @classmethod
+    def sufficient_statistics(cls, x: Numbers) -> Array:
+        """(log y, 1 / y, y)."""
+        y = common_float(as_numbers(x, "x"))
+        return jnp.stack([jnp.log(y), 1 / y, y], axis=-1)
+
+    def log_base_measure(self, x: Numbers) -> Array:
+        return jnp.where(as_numbers(x, "x") > 0, 0.0, -jnp.inf)
+
+    def _typical(self) -> Array:
+        return peak(*self._gig())
+
+    def _standardised(self, reference: Any) -> tuple[ExponentialFamily, Array]:
+        from tailmix.distributions.gig import GIG  # which is built on this class
+
+        return GIG._unchecked(*self._gig()), jnp.zeros_like(self._typical())
+
+    def _minimal(self) -> tuple[Array, Callable[[Array], ExponentialFamily]]:
+        theta = self.natural()
+        free = np.flatnonzero([self._order is None, self._edge <= 0, self._edge >= 0])
+        return theta[free], lambda values: self.from_natural(theta.at[free].set(values))
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         c = peak(*self._gig())
@@ -169,16 +195,9 @@ def _smooth_peak(p: Array, a: Array, b: Array) -> Array:
     return jnp.where(converges(p, a, b), c, jnp.nan)
 
 
-def _coordinates(value: Numbers, name: str) -> Array:
-    array = common_float(as_numbers(value, name))
-    if array.shape[-1:] != (3,):
-        raise ValueError(f"{name} must have shape (..., 3), for (log y, 1/y, y); got {array.shape}")
-    return array
-
-
 def most_likely(eta: Numbers, order: Array | float, edge: int) -> tuple[Array, Array, Array]:
     """`gig_argmax` over a batch, with errors that name the condition that eta breaks."""
-    eta = _coordinates(eta, "eta")
+    eta = coordinate_vector(eta, "eta", *_STATISTICS)
     if not is_traced(eta):
         log, inverse, mean = np.moveaxis(np.asarray(eta), -1, 0)
         require(np.isfinite(log), "eta1 = E[log Y] must be finite")

@@ -33,6 +33,7 @@ def compiled(method: Method) -> Method:
             bound = signature.bind(self, *values, **named)
             bound.apply_defaults()
             values = bound.args[1:]
+        self._check_proper()
         return jitted(self, *map(as_numbers, values, names))
 
     return cast(Method, call)
@@ -64,9 +65,29 @@ class Law(Record):
     """A distribution, or a batch of them whose parameters broadcast as in NumPy."""
 
     @property
-    @abc.abstractmethod
     def batch_shape(self) -> Shape:
         """The shape of the batch of laws; () for one law."""
+        pairs = zip(jax.tree.leaves(self), self._leaf_ranks(), strict=True)
+        return np.broadcast_shapes(*(np.shape(x)[: np.ndim(x) - rank] for x, rank in pairs))
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one draw from one law."""
+        return ()
+
+    def _leaf_ranks(self) -> list[int]:
+        """For each leaf, how many of its last axes belong to one law."""
+        return [0] * len(jax.tree.leaves(self))
+
+    def _check_proper(self) -> None:
+        """Raise if the law is concrete and has no density."""
+
+    def broadcast_to(self, batch_shape: Sequence[int]) -> Self:
+        """The same laws, with every parameter spread over this batch shape."""
+        leaves, structure = jax.tree.flatten(self)
+        pairs = zip(leaves, self._leaf_ranks(), strict=True)
+        shapes = [(*batch_shape, *x.shape[x.ndim - rank :]) for x, rank in pairs]
+        return structure.unflatten(map(jnp.broadcast_to, leaves, shapes))
 
     @abc.abstractmethod
     def log_prob(self, x: Any) -> Array:
@@ -88,9 +109,19 @@ class Law(Record):
         sizes = tuple(map(operator.index, np.atleast_1d(shape)))
         if any(size < 0 for size in sizes):
             raise ValueError(f"shape must not be negative, got {shape}")
+        self._check_proper()
         return _sample(self, key, sizes)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _sample(law: Law, key: Array, shape: Shape) -> Any:
     return common_float(law)._draw(key, shape + law.batch_shape)
+
+
+def over_batch(function: Callable[..., Any], *laws: Law, numbers: tuple[Array, ...] = ()) -> Any:
+    """Apply function(*laws, *numbers), written for single laws, to batches that broadcast."""
+    shape = np.broadcast_shapes(*(law.batch_shape for law in laws), *(x.shape for x in numbers))
+    for _ in shape:
+        function = jax.vmap(function)
+    spread = (jnp.broadcast_to(x, shape) for x in numbers)
+    return function(*(law.broadcast_to(shape) for law in laws), *spread)

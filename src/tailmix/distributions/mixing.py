@@ -3,9 +3,7 @@
 import abc
 from typing import Self
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from tailmix.distributions.checks import positive
@@ -53,10 +51,6 @@ class Mixing(ScalarLaw):
 
     def _support(self) -> tuple[float, Array]:
         return 0.0, frozen(self._peak())
-
-    @property
-    def batch_shape(self) -> Shape:
-        return np.broadcast_shapes(*(jnp.shape(leaf) for leaf in jax.tree.leaves(self)))
 
     def _has_moment(self, order: Array | float) -> Array:
         p, a, b = self._gig()

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,15 @@ from jax import Array
 
 from tailmix.distributions.checks import broadcast_shape, finite, positive, require
 from tailmix.distributions.density import log_density
+from tailmix.distributions.dispersion import LowRank
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.law import Law, Shape, compiled
 from tailmix.distributions.mixing import Mixing, PointMass
 from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.linalg import squared_norm
+
+if TYPE_CHECKING:
+    from tailmix.distributions.joint import JointGH
 
 Gauge = Literal["peak", "mean", "delta", "b", "det"]
 
@@ -108,20 +113,37 @@ class NormalMixture(Law):
     def dimension(self) -> int:
         return math.prod(self.event_shape)
 
-    @property
-    def batch_shape(self) -> Shape:
+    def _leaf_ranks(self) -> list[int]:
         rank = self._event_rank
-        return broadcast_shape(
-            mu=self.mu.shape[: self.mu.ndim - rank],
-            gamma=self.gamma.shape[: self.gamma.ndim - rank],
-            dispersion=self.dispersion.shape[: len(self.dispersion.shape) - 2 * rank],
-            mixing=self.mixing.batch_shape,
-        )
+        dispersion = [2, 1] if isinstance(self.dispersion, LowRank) else [2 * rank]
+        return [rank, rank, *dispersion, *self.mixing._leaf_ranks()]
 
     def __check_init__(self) -> None:
         if not isinstance(self.mixing, Mixing):
             raise ValueError(f"mixing must be a law such as GIG(p, a, b), got {self.mixing!r}")
-        _ = self.batch_shape
+        rank, matrix = self._event_rank, self.dispersion.shape
+        broadcast_shape(
+            mu=self.mu.shape[: self.mu.ndim - rank],
+            gamma=self.gamma.shape[: self.gamma.ndim - rank],
+            dispersion=matrix[: len(matrix) - 2 * rank],
+            mixing=self.mixing.batch_shape,
+        )
+
+    def joint(self) -> "JointGH":
+        """The law of (X, Y), which is an exponential family."""
+        from tailmix.distributions.joint import JointGH  # which is built on this class
+
+        return JointGH(self)
+
+    @compiled
+    def posterior(self, x: Numbers) -> Any:
+        """The law of Y given X = x: a `GIG`, unless the law is normal."""
+        self._check_events(x, "x")
+        if isinstance(self.mixing, PointMass):
+            return self.mixing
+        p, a, b = self.mixing._gig()
+        g, q = (squared_norm(self._whiten(vector), -1) for vector in (self.gamma, x - self.mu))
+        return GIG._unchecked(p - self.dimension / 2, a + g, b + q)
 
     def _per_event(self, values: Array, rank: int = 1) -> Array:
         """Give one value for each law the axes to broadcast against events, or matrices."""

@@ -1,17 +1,22 @@
 """The generalized hyperbolic law of a vector."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from tailmix.distributions.checks import finite, positive_definite
+from tailmix.distributions.checks import finite, positive_definite, require
 from tailmix.distributions.dispersion import Dispersion, structure
+from tailmix.distributions.gh import GH
+from tailmix.numerics.elementary import smallest
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.mixing import Mixing
 from tailmix.distributions.mixture import NormalMixture
-from tailmix.numerics.inputs import Numbers
-from tailmix.numerics.linalg import outer
+from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.linalg import matmul, matvec, outer
 
 
 class MultivariateGH(NormalMixture):
@@ -43,6 +48,66 @@ class MultivariateGH(NormalMixture):
         blank = 0 * (self.mu[..., None] + self._per_event(self._log_det(), 2))
         covariance = mean * structure(self.dispersion).dense() + variance * skew
         return jnp.where(exists, covariance, diverging) + blank
+
+    def project(self, weights: Numbers) -> GH:
+        """The scalar law of weights' X, such as the return of a portfolio."""
+        weights = finite(weights, "weights")
+        self._check_events(weights, "weights")
+        require((weights != 0).any(-1), "weights must not all be zero")
+        return self._project(weights)
+
+    def _project(self, weights: Array) -> GH:
+        return GH._unchecked(*self._along(weights), self.mixing)
+
+    def affine(self, matrix: Numbers, shift: Numbers = 0.0) -> Self:
+        """The law of matrix @ X + shift, for a matrix of shape (m, d) and rank m."""
+        matrix, shift = finite(matrix, "matrix"), finite(shift, "shift")
+        if matrix.shape[1:] != (self.dimension,) or shift.shape not in ((), matrix.shape[:1]):
+            raise ValueError(
+                f"matrix and shift need shapes (m, {self.dimension}) and (m,), got {matrix.shape} "
+                f"and {shift.shape}"
+            )
+        if not is_traced(matrix):
+            rows = np.asarray(matrix) / np.abs(matrix).max(1, keepdims=True).clip(smallest(matrix))
+            require(np.linalg.matrix_rank(rows) == len(rows), "the rows of matrix must be independent")
+        spread = jax.vmap(structure(self.dispersion).times, out_axes=-1)(matrix)
+        mu, gamma = matvec(matrix, self.mu) + shift, matvec(matrix, self.gamma)
+        return self._unchecked(mu, gamma, matmul(matrix, spread), self.mixing)
+
+    def marginal(self, indices: int | Sequence[int]) -> Any:
+        """The law of some coordinates, in the order given. One integer gives a scalar `GH`."""
+        keep = self._indices(indices)
+        if np.ndim(indices) == 0:
+            values = (x[..., keep[0]] for x in (self.mu, self.gamma, self._diagonal()))
+            return GH._unchecked(*values, self.mixing)
+        dispersion = structure(self.dispersion).select(keep)
+        return self._unchecked(self.mu[..., keep], self.gamma[..., keep], dispersion, self.mixing)
+
+    def conditional(self, indices: int | Sequence[int], values: Numbers) -> Self:
+        """The law of the other coordinates, given that those at `indices` have these values."""
+        given = self._indices(indices)
+        rest = np.setdiff1d(np.arange(self.dimension), given)
+        if not rest.size:
+            raise ValueError("indices must leave at least one coordinate")
+        values = finite(values, "values")
+        values = values[..., None] if np.ndim(indices) == 0 else values
+        seen, sigma = self.marginal(given.tolist()), structure(self.dispersion).dense()
+        seen._check_events(values, "values")
+        mixing = seen.posterior(values)
+        require(mixing._peak() > 0, "the density of the given coordinates is infinite at values")
+        # Regression on the given coordinates, in their white frame.
+        slopes = jax.vmap(seen._whiten, -2, -2)(sigma[..., rest[:, None], given])
+        mu = self.mu[..., rest] + matvec(slopes, seen._whiten(values - seen.mu))
+        gamma = self.gamma[..., rest] - matvec(slopes, seen._whiten(seen.gamma))
+        dispersion = sigma[..., rest[:, None], rest] - matmul(slopes, slopes.mT)
+        return self._unchecked(mu, gamma, dispersion, mixing)
+
+    def _indices(self, indices: int | Sequence[int]) -> np.ndarray:
+        chosen, d = np.atleast_1d(indices), self.dimension
+        in_range = chosen.dtype.kind in "iu" and chosen.ndim == 1 and ((-d <= chosen) & (chosen < d)).all()
+        if not in_range or len(set(chosen % d)) < max(len(chosen), 1):
+            raise ValueError(f"indices must be distinct integers below {d}, got {indices}")
+        return chosen % d
 
     def _whiten(self, vectors: Array) -> Array:
         return structure(self.dispersion).whiten(vectors)

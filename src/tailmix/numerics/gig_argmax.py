@@ -80,7 +80,7 @@ def _straighten(gap: Array) -> Array:
     return gap + jnp.log(-jnp.expm1(-gap))
 
 
-def _gamma_shape(gap: Array) -> Array:
+def gamma_shape(gap: Array) -> Array:
     """The k with log k - digamma(k) = gap."""
 
     def reciprocal_gap(k: Array) -> Array:
@@ -100,7 +100,7 @@ def _start(
     gap: Array, total: Array, order: Array, rounding: Array, free: Array, both: Array
 ) -> tuple[Array, Array, Array]:
     """A first guess, upper bounds on (p, log omega), and whether the gamma law is the answer."""
-    k = jnp.where(free, _gamma_shape(gap), order)
+    k = jnp.where(free, gamma_shape(gap), order)
     excess = jnp.where(k > 1, k - 1, 1)
     edge_total = jnp.log1p(1 / excess)
     on_edge = ~both | (k > 1) & (edge_total <= total + 2 * rounding * k / excess)

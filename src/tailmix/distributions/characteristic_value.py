@@ -1,0 +1,47 @@
+"""Characteristic values of a material property from tests, as in EN 1990 Annex D."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtri
+
+from tailmix.distributions.checks import Constraint, positive, require
+from tailmix.distributions.normal_gamma import NormalGamma
+from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+
+_probability = Constraint("between 0 and 1", lambda x: (x > 0) & (x < 1))
+
+
+def characteristic_value(
+    x: Numbers,
+    fractile: Numbers = 0.05,
+    *,
+    coefficient_of_variation: Numbers = None,
+    lognormal: bool = False,
+    prior: NormalGamma | None = None,
+    weights: Numbers = None,
+) -> Array:
+    """The `fractile` of the predictive law of one more test. The defaults give EN 1990 Table D1.
+
+    Args:
+        x: Test results along the last axis. Other axes are groups.
+        fractile: 0.05 for a lower characteristic value, 0.95 for an upper one.
+        coefficient_of_variation: Its value, if it is known beforehand.
+        lognormal: Whether log x is normal, rather than x. A prior then describes log x.
+        prior: By default `NormalGamma.eurocode()`.
+        weights: How many tests each result counts for.
+    """
+    x, fractile = as_numbers(x, "x"), _probability(fractile, "fractile")
+    if lognormal:
+        require(~np.less_equal(x, 0) if not is_traced(x) else True, "log-normal x must be positive")
+        x = jnp.log(x)
+    posterior = (NormalGamma.eurocode() if prior is None else prior).update(x, weights)
+    if coefficient_of_variation is None:
+        value = posterior.predictive().icdf(fractile)
+    else:
+        variation = positive(coefficient_of_variation, "coefficient_of_variation")
+        require(posterior.kappa > 0, "the law is still improper: it needs 1 more observation")
+        deviation = jnp.sqrt(jnp.log1p(variation**2)) if lognormal else variation * abs(posterior.location)
+        deviation = jnp.where(variation > 0, deviation, jnp.nan)
+        value = posterior.location + ndtri(fractile) * deviation * jnp.sqrt(1 + 1 / posterior.kappa)
+    return jnp.exp(value) if lognormal else value

@@ -1,0 +1,111 @@
+"""The Kullback-Leibler divergence and the squared Hellinger distance."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions import marginal_divergences
+from tailmix.distributions.exponential_family import ExponentialFamily
+from tailmix.distributions.gh import GH
+from tailmix.distributions.gig_family import GIGFamily
+from tailmix.distributions.law import Law, over_batch
+from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.numerics.elementary import common_float, epsilon, frozen
+
+# Gauss-Legendre nodes and weights on each half of the segment between two laws.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(3)
+_NODES, _WEIGHTS = np.concatenate([1 + _NODES, 3 + _NODES]) / 4, np.tile(_WEIGHTS, 2) / 4
+
+
+def kl_divergence(one: Law, two: Law) -> Array:
+    """E[log one(X) - log two(X)] for X from `one`, or inf.
+
+    The laws are two mixing laws, two `JointGH`, two `NormalGamma`, or two scalar `GH`. For `GH`
+    this is the divergence of X alone, which is at most that of the joint laws.
+    """
+    scalar = _are_scalar_marginals(one, two)
+    return _batched(marginal_divergences.kl if scalar else _kl, one, two)
+
+
+def squared_hellinger(one: Law, two: Law) -> Array:
+    """1 - integral of sqrt(one two), for the same pairs of laws as `kl_divergence`."""
+    scalar = _are_scalar_marginals(one, two)
+    return _batched(marginal_divergences.squared_hellinger if scalar else _hellinger, one, two)
+
+
+def _are_scalar_marginals(one: Any, two: Any) -> bool:
+    if isinstance(one, MultivariateGH) and isinstance(two, MultivariateGH):
+        raise ValueError(
+            "MultivariateGH laws have no exact divergence. Use monte_carlo_kl or "
+            "monte_carlo_squared_hellinger, or compare one.joint() and two.joint() for a bound."
+        )
+    kinds = [GIGFamily if isinstance(law, GIGFamily) else type(law) for law in (one, two)]
+    if kinds[0] is not kinds[1] or not isinstance(one, GH | ExponentialFamily):
+        raise ValueError(f"cannot compare a {type(one).__name__} with a {type(two).__name__}")
+    marginal_divergences.check_dimensions(one, two)
+    one._check_proper(), two._check_proper()
+    return isinstance(one, GH)
+
+
+@jax.jit(static_argnums=0)
+def _batched(divergence: Callable[[Any, Any], Array], one: Law, two: Law) -> Array:
+    return over_batch(divergence, *common_float((one, two)))
+
+
+class _Segment:
+    """The laws between two, on a straight line in natural coordinates."""
+
+    def __init__(self, one: ExponentialFamily, two: ExponentialFamily) -> None:
+        self.one, self.two = (law._standardised(one)[0] for law in (one, two))
+        self.start = self.one.natural()
+        self.change = jax.tree.map(jnp.subtract, self.two.natural(), self.start)
+
+    def at(self, s: Array | float) -> ExponentialFamily:
+        theta = jax.tree.map(lambda start, change: start + s * change, self.start, self.change)
+        return self.one.from_natural(theta)
+
+    def refined(self, direct: Array, magnitude: Array, kernel: np.ndarray) -> Array:
+        """A divergence is also the integral of `kernel` times the variance of log(two / one) along
+        the segment. That keeps its relative accuracy for close laws, and is taken wherever it
+        agrees with the `direct` value to within the rounding of the latter."""
+        rounding = 64 * epsilon(direct) * frozen(1 + magnitude)
+        close = direct < epsilon(direct) ** 0.2
+        # Far apart, the variance may be past the range of the type, and would spoil a gradient.
+        scale = jnp.where(close, 1, 0).astype(direct.dtype)
+
+        def slope(s: Array) -> Array:
+            return jax.jvp(lambda s: self.at(s).log_partition(), (s,), (scale,))[1]
+
+        variances = jax.vmap(lambda s: jax.jvp(slope, (s,), (scale,))[1])(_NODES.astype(direct.dtype))
+        integral = (variances * (_WEIGHTS * kernel).astype(direct.dtype)).sum()
+        return jnp.maximum(jnp.where(close & (abs(integral - direct) < rounding), integral, direct), 0)
+
+
+def _kl(one: ExponentialFamily, two: ExponentialFamily) -> Array:
+    segment = _Segment(one, two)
+    x, eta = frozen(segment.one._typical()), segment.one.expectation()
+
+    def term(change: Array, mean: Array, statistic: Array) -> Array:
+        finite = jnp.isfinite(mean)
+        shift = change * (statistic - jnp.where(finite, mean, statistic))
+        return jnp.stack([shift.sum(), abs(change * statistic).sum(), (~finite & (change != 0)).sum()])
+
+    terms = jax.tree.map(term, segment.change, eta, segment.one.sufficient_statistics(x))
+    shift, magnitude, diverging = sum(jax.tree.leaves(terms), jnp.zeros(3, bool))
+    first, second = segment.one.log_prob(x), segment.two.log_prob(x)
+    value = segment.refined(first - second + shift, magnitude + abs(first), 1 - _NODES)
+    return jnp.where((diverging > 0) & ~jnp.isnan(first - second), jnp.inf, value)
+
+
+def _hellinger(one: ExponentialFamily, two: ExponentialFamily) -> Array:
+    """Equation 15."""
+    segment = _Segment(one, two)
+    middle = segment.at(0.5)
+    x = frozen(middle._typical())
+    direct = middle.log_prob(x) - (segment.one.log_prob(x) + segment.two.log_prob(x)) / 2
+    kernel = np.minimum(_NODES, 1 - _NODES) / 2
+    return -jnp.expm1(-segment.refined(direct, abs(middle.log_prob(x)), kernel))

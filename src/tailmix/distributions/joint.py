@@ -1,0 +1,222 @@
+"""The joint law of (X, Y) as an exponential family: equations 2 and 10 to 14."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.checks import require
+from tailmix.distributions.coordinates import Blocks, expectation_blocks, normal_part
+from tailmix.distributions.dispersion import Full, structure
+from tailmix.distributions.exponential_family import ExponentialFamily, average
+from tailmix.distributions.gh import GH
+from tailmix.distributions.gig import GIG
+from tailmix.distributions.gig_family import GIGFamily
+from tailmix.distributions.law import Shape, compiled, over_batch
+from tailmix.distributions.mixing import PointMass
+from tailmix.distributions.mixture import NormalMixture
+from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.numerics.elementary import common_float, epsilon, frozen
+from tailmix.numerics.inputs import Numbers, as_numbers
+from tailmix.numerics.linalg import cholesky, invert_lower, matmul, matvec, outer
+
+
+class JointGH(ExponentialFamily):
+    """The law of the pair (X, Y), where X has the GH law `law` and Y is its mixing variable.
+
+    Unlike the law of X, it depends on the gauge. Coordinates are `Blocks`.
+    """
+
+    law: Any
+
+    def __init__(self, law: NormalMixture) -> None:
+        if not isinstance(law, NormalMixture) or isinstance(law.mixing, PointMass):
+            raise ValueError(f"law must be a GH law whose mixing law has a density, got {law!r}")
+        self.law = law
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of x."""
+        return self.law.event_shape
+
+    def _leaf_ranks(self) -> list[int]:
+        return self.law._leaf_ranks()
+
+    def marginal(self) -> Any:
+        """The law of X."""
+        return self.law
+
+    def posterior(self, x: Numbers) -> GIG:
+        """The law of Y given X = x."""
+        return self.law.posterior(x)
+
+    def log_prob(self, x: Any, y: Numbers = None) -> Array:
+        """The log density at (x, y), given as two arguments or as one pair."""
+        return self._log_prob(*(x if y is None else (x, y)))
+
+    @compiled
+    def _log_prob(self, x: Numbers, y: Numbers) -> Array:
+        inside = (y > 0) & (y < jnp.inf)
+        law = self.law
+        given = law._unchecked(law.mu, law.gamma, law.dispersion, PointMass._unchecked(jnp.where(inside, y, 1)))
+        return given.log_prob(x) + law.mixing.log_prob(jnp.where(y == 0, -1, y))
+
+    def _draw(self, key: Array, shape: Shape) -> tuple[Array, Array]:
+        return self.law._draw_with_mixing(key, shape)
+
+    def log_base_measure(self, x: Any) -> Array:
+        """-d/2 log(2 pi) where y > 0, for the pair x."""
+        y = as_numbers(x[1], "y")
+        return jnp.where(y > 0, -self.law.dimension / 2 * math.log(2 * math.pi), -jnp.inf)
+
+    @classmethod
+    def sufficient_statistics(cls, x: Any) -> Blocks:
+        """Equation 10, for the pair x. Its first part is a vector if it has more axes than y."""
+        x, y = common_float((as_numbers(x[0], "x"), as_numbers(x[1], "y")))
+        if y.shape not in (x.shape, x.shape[:-1]):
+            raise ValueError(f"x and y need shapes (..., d) or (...), and (...): {x.shape}, {y.shape}")
+        over_y = x / y.reshape(y.shape + (1,) * (x.ndim - y.ndim))
+        square = x * over_y if x.ndim == y.ndim else outer(x, over_y)
+        return Blocks(jnp.log(y), 1 / y, y, x, over_y, square)
+
+    def _normal(self) -> tuple[Array, Array, Array]:
+        """(mu, gamma, Sigma) of one law, as vectors and a matrix."""
+        sigma = structure(self.law.dispersion).dense()
+        return jnp.atleast_1d(self.law.mu), jnp.atleast_1d(self.law.gamma), jnp.atleast_2d(sigma)
+
+    def _shaped(self, blocks: Blocks) -> Blocks:
+        return blocks if self.event_shape else jax.tree.map(jnp.squeeze, blocks)
+
+    @compiled
+    def natural(self) -> Blocks:
+        """Equation 11."""
+
+        def one(joint: JointGH) -> Blocks:
+            (mu, gamma, sigma), (p, a, b) = joint._normal(), joint.law.mixing._gig()
+            precision = _inverse(sigma)
+            by_mu, by_gamma = matvec(precision, mu), matvec(precision, gamma)
+            rates = -(b + (mu * by_mu).sum()) / 2, -(a + (gamma * by_gamma).sum()) / 2
+            return self._shaped(Blocks(p - 1 - len(mu) / 2, *rates, by_gamma, by_mu, -precision / 2))
+
+        return over_batch(one, self)
+
+    @compiled
+    def expectation(self) -> Blocks:
+        """Equation 13. An entry is infinite where E[Y] or E[1 / Y] is."""
+
+        def one(joint: JointGH) -> Blocks:
+            return self._shaped(expectation_blocks(joint.law.mixing.expectation(), *joint._normal()))
+
+        return over_batch(one, self)
+
+    @compiled
+    def log_partition(self) -> Array:
+        """Equation 12."""
+        law = self.law
+        tilt = (law._whiten(law.mu) * law._whiten(law.gamma)).sum(-1)
+        return law._log_det() / 2 + law.mixing.log_partition() + tilt
+
+    @classmethod
+    def from_natural(cls, theta: Blocks) -> Self:
+        theta, scalar = _as_vectors(theta, "theta")
+        sigma = _inverse(-2 * theta.xx_over_y)
+        require(jnp.isfinite(sigma), "theta6 = -Sigma^-1 / 2 must be negative definite")
+        mu, gamma = matvec(sigma, theta.x_over_y), matvec(sigma, theta.x)
+        order = theta.log_y + mu.shape[-1] / 2
+        conditioning = (jnp.abs(sigma * theta.xx_over_y)).sum((-2, -1))
+
+        def rate(total: Array, normal: Array, may_vanish: Array) -> Array:
+            """-a / 2 or -b / 2. Within rounding of zero it is zero, with the same derivatives."""
+            value = total + normal.sum(-1) / 2
+            rounding = 16 * epsilon(total) * conditioning * jnp.abs(normal).sum(-1)
+            return value - frozen(jnp.where(may_vanish & (jnp.abs(value) <= rounding), value, 0))
+
+        inverse = rate(theta.inv_y, mu * theta.x_over_y, order > -1)
+        linear = rate(theta.y, gamma * theta.x, order < -1)
+        mixing = GIG.from_natural(jnp.stack([order, inverse, linear], axis=-1))
+        return cls._assembled(mu, gamma, sigma, mixing, scalar)
+
+    @classmethod
+    def from_expectation(cls, eta: Blocks, mixing: type[GIGFamily] = GIG) -> Self:
+        """Equation 14: the law most likely to give these averages, with this type of mixing law."""
+        eta, scalar = _as_vectors(eta, "eta")
+        law = mixing.from_expectation(eta.mixing())
+        solve = jnp.vectorize(
+            lambda *blocks: normal_part(Blocks(*blocks)), signature="(),(),(),(d),(d),(d,d)->(d),(d),(d,d)"
+        )
+        mu, gamma, sigma = solve(*eta)
+        valid = jnp.isfinite(Full(sigma).log_det()) & (eta.inv_y * eta.y > 1)
+        require(valid, "eta must be finite, and imply a dispersion that is positive definite")
+        sigma = jnp.where(valid[..., None, None], (sigma + sigma.mT) / 2, jnp.nan)
+        return cls._assembled(mu, gamma, sigma, law, scalar)
+
+    @classmethod
+    def maximum_likelihood(cls, x: Any, weights: Numbers = None, **options: Any) -> Self:
+        """The fit to complete data: a pair (x, y) with one row an observation.
+
+        The option `mixing` is the type of the mixing law, as in `from_expectation`.
+        """
+        points = as_numbers(x[0], "x")
+        centre = frozen(average(points, weights))  # equation 14 cancels on uncentred data
+        law = super().maximum_likelihood((points - centre, x[1]), weights, **options).law
+        return cls._unchecked(law._unchecked(law.mu + centre, law.gamma, law.dispersion, law.mixing))
+
+    @classmethod
+    def _assembled(cls, mu: Array, gamma: Array, sigma: Array, mixing: Any, scalar: bool) -> Self:
+        if scalar:
+            return cls._unchecked(GH._unchecked(mu[..., 0], gamma[..., 0], sigma[..., 0, 0], mixing))
+        return cls._unchecked(MultivariateGH._unchecked(mu, gamma, sigma, mixing))
+
+    def _typical(self) -> tuple[Array, Array]:
+        y = self.law.mixing._typical()
+        return self.law.mu + self.law.gamma * y, y
+
+    def _standardised(self, reference: Any) -> tuple[ExponentialFamily, Array]:
+        """The variables are L^-1 (x - mu - gamma y) and y, with the parameters of `reference`."""
+        mu, gamma, sigma = self._normal()
+        origin, drift, unit = frozen(reference._normal())
+        whiten = invert_lower(cholesky(unit))
+        identity = jnp.eye(len(mu), dtype=mu.dtype)
+        # Differences first, so that close laws stay close and equal ones equal.
+        sigma = identity + matmul(matmul(whiten, sigma - unit), whiten.T)
+        normal = matvec(whiten, mu - origin), matvec(whiten, gamma - drift), sigma
+        mixing = GIG._unchecked(*self.law.mixing._gig())
+        return self._assembled(*normal, mixing, False), Full(unit).log_det() / 2
+
+    def _minimal(self) -> tuple[Array, Callable[[Array], ExponentialFamily]]:
+        """The statistics are (log y, 1 / y, y, x, x / y), then x_i x_j / y for i >= j by rows."""
+        theta, scalar = _as_vectors(self.natural(), "theta")
+        d = self.law.dimension
+        rows, columns = np.tril_indices(d)
+        counts = np.where(rows == columns, 1, 2).astype(theta.y.dtype)
+
+        def rebuild(flat: Array) -> JointGH:
+            lower = jnp.zeros((d, d), flat.dtype).at[rows, columns].set(flat[3 + 2 * d :] / 2)
+            blocks = Blocks(*flat[:3], flat[3 : 3 + d], flat[3 + d : 3 + 2 * d], lower + lower.T)
+            return self.from_natural(jax.tree.map(jnp.squeeze, blocks) if scalar else blocks)
+
+        square = counts * theta.xx_over_y[rows, columns]
+        return jnp.concatenate([theta.mixing(), theta.x, theta.x_over_y, square]), rebuild
+
+
+def _inverse(matrix: Array) -> Array:
+    root = invert_lower(cholesky(matrix))
+    return matmul(root.mT, root)
+
+
+def _as_vectors(blocks: Any, name: str) -> tuple[Blocks, bool]:
+    """The blocks of a scalar law as those of dimension one, and whether they were scalar."""
+    if len(blocks) != len(Blocks._fields):
+        raise ValueError(f"{name} must hold the six blocks {Blocks._fields}")
+    *rates, x, over_y, square = common_float([as_numbers(block, name) for block in blocks])
+    scalar, batch = square.ndim == x.ndim, np.broadcast_shapes(*(rate.shape for rate in rates))
+    if scalar:
+        x, over_y, square = x[..., None], over_y[..., None], square[..., None, None]
+    shapes = x.shape, over_y.shape, square.shape
+    if shapes != ((*batch, *x.shape[-1:]),) * 2 + ((*batch, *x.shape[-1:] * 2),):
+        raise ValueError(f"the last blocks of {name} need shapes (..., d), (..., d), (..., d, d): {shapes}")
+    return Blocks(*jnp.broadcast_arrays(*rates), x, over_y, square), scalar

@@ -1,0 +1,253 @@
+"""The Normal-gamma law: the conjugate prior for the mean and precision of normal data."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.checks import Constraint, broadcast_shape, coordinate_vector, finite, non_negative, positive, require
+from tailmix.distributions.exponential_family import ExponentialFamily, average
+from tailmix.distributions.gh import GH
+from tailmix.distributions.gig import Gamma, InverseGamma
+from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.observations import Summary, summarise
+from tailmix.numerics.elementary import common_float, frozen
+from tailmix.numerics.gig_argmax import gamma_shape
+from tailmix.numerics.inputs import Numbers, is_traced
+
+_at_least_minus_one = Constraint("finite and at least -1", lambda x: (x >= -1) & (x < np.inf))
+
+
+class NormalGamma(ExponentialFamily):
+    """The precision is Gamma(dof / 2, dof variance / 2), and given it the mean is normal about
+    `location` with kappa times that precision.
+
+    An event is a vector (mean, precision) along the last axis. Coordinates are vectors for the
+    statistics (log precision, precision, precision mean, precision mean^2). The law is stored by
+    sum_of_squares = dof variance, which improper priors also have.
+    """
+
+    location: Array
+    kappa: Array
+    dof: Array
+    sum_of_squares: Array
+
+    def __init__(self, location: Numbers, kappa: Numbers, dof: Numbers, variance: Numbers) -> None:
+        self.location, self.kappa = finite(location, "location"), non_negative(kappa, "kappa")
+        self.dof, variance = _at_least_minus_one(dof, "dof"), non_negative(variance, "variance")
+        shapes = self.location.shape, self.kappa.shape, self.dof.shape, variance.shape
+        broadcast_shape(**dict(zip(("location", "kappa", "dof", "variance"), shapes, strict=True)))
+        self.sum_of_squares = self.dof * variance
+        require(self.sum_of_squares >= 0, "dof must not be negative unless variance is zero")
+
+    @classmethod
+    def noninformative(cls) -> Self:
+        """The improper prior kappa = dof = 0. After n observations it has n degrees of freedom."""
+        return cls(0.0, 0.0, 0.0, 0.0)
+
+    @classmethod
+    def eurocode(cls) -> Self:
+        """The improper prior behind EN 1990 Table D1: n observations give n - 1 degrees of freedom."""
+        return cls(0.0, 0.0, -1.0, 0.0)
+
+    @classmethod
+    def from_alpha_beta(cls, location: Numbers, kappa: Numbers, alpha: Numbers, beta: Numbers) -> Self:
+        """With the shape and rate of the precision."""
+        alpha, beta = positive(alpha, "alpha"), positive(beta, "beta")
+        return cls(location, kappa, 2 * alpha, beta / alpha)
+
+    @classmethod
+    def from_jcss(cls, m: Numbers, n: Numbers, s: Numbers, v: Numbers) -> Self:
+        """From JCSS's (m', n', s', v'). With n' = 0 the first observation adds no degree of freedom."""
+        n, s, v = non_negative(n, "n"), non_negative(s, "s"), non_negative(v, "v")
+        law = cls(m, n, v, s * s)
+        return cls._unchecked(law.location, n, v - (n == 0), law.sum_of_squares)
+
+    def to_jcss(self) -> tuple[Array, Array, Array, Array]:
+        """(m, n, s, v)."""
+        v = self.dof + (self.kappa == 0)
+        return self.location, self.kappa, jnp.sqrt(self.sum_of_squares / jnp.where(v > 0, v, 1)), v
+
+    @property
+    def variance(self) -> Array:
+        """The parameter: the reciprocal of the mean precision. For moments, see `covariance`."""
+        return self.sum_of_squares / self.dof
+
+    @property
+    def alpha(self) -> Array:
+        return self.dof / 2
+
+    @property
+    def beta(self) -> Array:
+        return self.sum_of_squares / 2
+
+    @property
+    def event_shape(self) -> Shape:
+        return (2,)
+
+    def _is_proper(self) -> Array:
+        return (self.kappa > 0) & (self.dof > 0) & (self.sum_of_squares > 0)
+
+    def _check_proper(self) -> None:
+        if is_traced(self):
+            return
+        kappa, dof, squares = np.broadcast_arrays(self.kappa, self.dof, self.sum_of_squares)
+        needed = np.maximum(np.floor(1 - dof), (kappa == 0) * (1 + (squares == 0)))
+        if (most := int(needed.max(initial=0))) > 0:
+            raise ValueError(f"the law is still improper: it needs {most} more observation{'s' * (most > 1)}")
+        message = "the law is still improper: the data have no spread, so it needs 1 more observation, with a different value"
+        require(squares != 0, message)
+
+    def update(self, x: Numbers, weights: Numbers = None) -> Self:
+        """The posterior after observations along the last axis of x. Other axes are groups."""
+        return self._updated(summarise(x, weights))
+
+    def update_from_summary(self, n: Numbers, mean: Numbers, variance: Numbers) -> Self:
+        """The same from a count, a mean, and a variance whose divisor is n, not n - 1."""
+        n, variance = non_negative(n, "n"), non_negative(variance, "variance")
+        return self._updated(Summary(n, finite(mean, "mean"), jnp.where(variance < 0, jnp.nan, n * variance)))
+
+    @jax.jit
+    def _updated(self, data: Summary) -> Self:
+        self, (n, mean, squares) = common_float((self, data))
+        n = jnp.where(n < 0, jnp.nan, n)
+        kappa = self.kappa + n
+        total, gap = jnp.where(kappa == 0, 1, kappa), mean - self.location
+        # Stepping from the heavier side leaves no trace of a location that has no weight.
+        location = jnp.where(n > self.kappa, mean - self.kappa / total * gap, self.location + n / total * gap)
+        squares = self.sum_of_squares + squares + self.kappa * (n / total) * gap * gap
+        return self._unchecked(*jnp.broadcast_arrays(location, kappa, self.dof + n, squares))
+
+    def log_marginal_likelihood(self, x: Numbers, weights: Numbers = None) -> Array:
+        """The log density of the observations, with the mean and precision integrated out."""
+        self._check_proper()
+        return self._evidence(summarise(x, weights))
+
+    @jax.jit
+    def _evidence(self, data: Summary) -> Array:
+        """Bayes' rule at one point, where unlike a ratio of gamma functions it does not cancel."""
+        posterior = self._updated(data)
+        point = frozen(posterior._typical())
+        mean, precision = jnp.moveaxis(point, -1, 0)
+        misfit = data.sum_of_squares + data.count * jnp.square(data.mean - mean)
+        likelihood = (data.count * jnp.log(precision / (2 * math.pi)) - precision * misfit) / 2
+        return likelihood + self.log_prob(point) - posterior.log_prob(point)
+
+    @compiled
+    def precision_marginal(self) -> Gamma:
+        return Gamma._unchecked(jnp.where(self._is_proper(), self.alpha, jnp.nan), self.beta)
+
+    @compiled
+    def variance_marginal(self) -> InverseGamma:
+        return InverseGamma._unchecked(jnp.where(self._is_proper(), self.alpha, jnp.nan), self.beta)
+
+    @compiled
+    def mean_marginal(self) -> GH:
+        """A Student t law."""
+        return self._student(1 / self.kappa)
+
+    @compiled
+    def predictive(self) -> GH:
+        """The Student t law of the next observation."""
+        return self._student(1 + 1 / self.kappa)
+
+    def _student(self, factor: Array) -> GH:
+        dispersion = jnp.where(self._is_proper(), self.variance * factor, jnp.nan)
+        return GH.student_t(self.location, dispersion, self.dof)
+
+    @compiled
+    def log_prob(self, x: Numbers) -> Array:
+        mean, precision = jnp.moveaxis(coordinate_vector(x, "x", "mean", "precision"), -1, 0)
+        weight = self.kappa * jnp.where((precision > 0) & (precision < jnp.inf), precision, 1)
+        normal = (jnp.log(weight / (2 * math.pi)) - weight * jnp.square(mean - self.location)) / 2
+        return normal + self.precision_marginal().log_prob(jnp.where(precision == 0, -1, precision))
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        first, second = jax.random.split(key)
+        precision = self.precision_marginal()._draw(first, shape)
+        noise = jax.random.normal(second, shape, precision.dtype)
+        return _stack(self.location + noise / jnp.sqrt(self.kappa * precision), precision)
+
+    @compiled
+    def mean(self) -> Array:
+        """The expected (mean, precision). The first is NaN unless dof > 1."""
+        mean = jnp.where(self._is_proper() & (self.dof > 1), self.location, jnp.nan)
+        return _stack(mean, self.precision_marginal().shape / self.beta)
+
+    @compiled
+    def covariance(self) -> Array:
+        """Of (mean, precision), which are uncorrelated. The first variance is inf unless dof > 2."""
+        of_mean = self.sum_of_squares / self.kappa / jnp.where(self.dof > 2, self.dof - 2, 1)
+        between = 0 * self.mean()[..., 0]
+        of_mean = jnp.where(self.dof > 2, of_mean + between, jnp.inf)
+        of_precision = self.precision_marginal().shape / self.beta / self.beta
+        return jnp.stack([_stack(of_mean, between), _stack(between, of_precision)], axis=-1)
+
+    @compiled
+    def natural(self) -> Array:
+        pull = self.kappa * self.location
+        return _stack(self.alpha - 0.5, -self.beta - pull * self.location / 2, pull, -self.kappa / 2)
+
+    @compiled
+    def expectation(self) -> Array:
+        log, _, mean = jnp.moveaxis(self.precision_marginal().expectation(), -1, 0)
+        return _stack(log, mean, mean * self.location, mean * self.location**2 + 1 / self.kappa)
+
+    @compiled
+    def log_partition(self) -> Array:
+        return self.precision_marginal().log_partition() - jnp.log(self.kappa) / 2
+
+    def log_base_measure(self, x: Numbers) -> Array:
+        precision = coordinate_vector(x, "x", "mean", "precision")[..., 1]
+        return jnp.where(precision > 0, -math.log(2 * math.pi) / 2, -jnp.inf)
+
+    @classmethod
+    def sufficient_statistics(cls, x: Numbers) -> Array:
+        mean, precision = jnp.moveaxis(coordinate_vector(x, "x", "mean", "precision"), -1, 0)
+        return _stack(jnp.log(precision), precision, precision * mean, precision * mean * mean)
+
+    @classmethod
+    def from_natural(cls, theta: Numbers) -> Self:
+        first, second, pull, last = jnp.moveaxis(coordinate_vector(theta, "theta", *_STATISTICS), -1, 0)
+        location = -pull / (2 * last)
+        law = cls._unchecked(location, -2 * last, 2 * first + 1, -2 * second - pull * location)
+        require(law._is_proper(), "theta is outside the domain: it must give kappa, dof and variance > 0")
+        return law
+
+    @classmethod
+    def from_expectation(cls, eta: Numbers) -> Self:
+        log, mean, first, second = jnp.moveaxis(coordinate_vector(eta, "eta", *_STATISTICS), -1, 0)
+        gap, location = jnp.log(mean) - log, first / mean
+        require(gap > 0, "no law has eta1 >= log eta2")
+        require(second > first * location, "no law has eta2 * eta4 <= eta3^2")
+        dof = 2 * gamma_shape(jnp.where(gap > 0, gap, jnp.nan))
+        return cls._unchecked(location, 1 / (second - first * location), dof, dof / mean)
+
+    @classmethod
+    def maximum_likelihood(cls, x: Numbers, weights: Numbers = None, **options: Any) -> Self:
+        """The fit to rows (mean, precision)."""
+        x = coordinate_vector(x, "x", "mean", "precision")
+        centre = frozen(average(x[..., 0], weights))  # the statistics cancel on uncentred data
+        law = super().maximum_likelihood(x.at[..., 0].subtract(centre), weights, **options)
+        return cls._unchecked(law.location + centre, law.kappa, law.dof, law.sum_of_squares)
+
+    def _typical(self) -> Array:
+        return _stack(self.location, 1 / self.variance)
+
+    def _standardised(self, reference: Any) -> tuple[ExponentialFamily, Array]:
+        location = self.location - frozen(reference.location)
+        return self._unchecked(location, self.kappa, self.dof, self.sum_of_squares), 0 * self.kappa
+
+    def _minimal(self) -> tuple[Array, Callable[[Array], ExponentialFamily]]:
+        return self.natural(), self.from_natural
+
+
+_STATISTICS = "log precision", "precision", "precision mean", "precision mean^2"
+
+
+def _stack(*values: Array) -> Array:
+    return jnp.stack(jnp.broadcast_arrays(*values), axis=-1)
