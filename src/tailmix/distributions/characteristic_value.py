@@ -41,7 +41,9 @@ def characteristic_value(
     else:
         variation = positive(coefficient_of_variation, "coefficient_of_variation")
         require(posterior.kappa > 0, "the law is still improper: it needs 1 more observation")
-        deviation = jnp.sqrt(jnp.log1p(variation**2)) if lognormal else variation * abs(posterior.location)
+        deviation = (
+            jnp.sqrt(jnp.log1p(variation**2)) if lognormal else variation * abs(posterior.location)
+        )
         deviation = jnp.where(variation > 0, deviation, jnp.nan)
         value = posterior.location + ndtri(fractile) * deviation * jnp.sqrt(1 + 1 / posterior.kappa)
     return jnp.exp(value) if lognormal else value

@@ -47,7 +47,8 @@ def _are_scalar_marginals(one: Any, two: Any) -> bool:
     if kinds[0] is not kinds[1] or not isinstance(one, GH | ExponentialFamily):
         raise ValueError(f"cannot compare a {type(one).__name__} with a {type(two).__name__}")
     marginal_divergences.check_dimensions(one, two)
-    one._check_proper(), two._check_proper()
+    one._check_proper()
+    two._check_proper()
     return isinstance(one, GH)
 
 
@@ -80,9 +81,13 @@ class _Segment:
         def slope(s: Array) -> Array:
             return jax.jvp(lambda s: self.at(s).log_partition(), (s,), (scale,))[1]
 
-        variances = jax.vmap(lambda s: jax.jvp(slope, (s,), (scale,))[1])(_NODES.astype(direct.dtype))
+        variances = jax.vmap(lambda s: jax.jvp(slope, (s,), (scale,))[1])(
+            _NODES.astype(direct.dtype)
+        )
         integral = (variances * (_WEIGHTS * kernel).astype(direct.dtype)).sum()
-        return jnp.maximum(jnp.where(close & (abs(integral - direct) < rounding), integral, direct), 0)
+        return jnp.maximum(
+            jnp.where(close & (abs(integral - direct) < rounding), integral, direct), 0
+        )
 
 
 def _kl(one: ExponentialFamily, two: ExponentialFamily) -> Array:
@@ -92,7 +97,9 @@ def _kl(one: ExponentialFamily, two: ExponentialFamily) -> Array:
     def term(change: Array, mean: Array, statistic: Array) -> Array:
         finite = jnp.isfinite(mean)
         shift = change * (statistic - jnp.where(finite, mean, statistic))
-        return jnp.stack([shift.sum(), abs(change * statistic).sum(), (~finite & (change != 0)).sum()])
+        return jnp.stack(
+            [shift.sum(), abs(change * statistic).sum(), (~finite & (change != 0)).sum()]
+        )
 
     terms = jax.tree.map(term, segment.change, eta, segment.one.sufficient_statistics(x))
     shift, magnitude, diverging = sum(jax.tree.leaves(terms), jnp.zeros(3, bool))

@@ -106,7 +106,9 @@ class ExponentialFamily(Law):
             value = jnp.where(jnp.isnan(value), jnp.inf, value)
             # Near order 1, the mean slope by Gauss's rule on two nodes avoids 0 / 0.
             near = jnp.abs(order - 1) < 0.3 * jnp.finfo(order.dtype).eps ** 0.2
-            nodes = 1 + jnp.where(near, order - 1, 0) * (0.5 + jnp.array([-1, 1], order.dtype) / 12**0.5)
+            nodes = 1 + jnp.where(near, order - 1, 0) * (
+                0.5 + jnp.array([-1, 1], order.dtype) / 12**0.5
+            )
             slope = jax.vmap(lambda s: _slope(law._log_power_integral, s))(nodes).mean()
             value = jnp.where(near, -slope, value / jnp.where(near, 1, 1 - order))
             return jnp.where((order > 0) & ~jnp.isnan(slope), value, jnp.nan)

@@ -53,7 +53,7 @@ class GH(NormalMixture, ScalarLaw):
         p, skew = jnp.where(at_mu, 2, p), self.gamma / sigma
 
         def excess(t: Array) -> Array:
-            """The density is flat where (x - mu) E[1 / Y | x] = gamma, with x - mu = gamma c e^t."""
+            """At the mode (x - mu) E[1 / Y | x] = gamma. Here x - mu = gamma c e^t."""
             posterior = p - 0.5, a + skew * skew, b + jnp.square(skew * c * jnp.exp(t))
             inverse = 1 / peak(*posterior) + width_jet(*posterior, 1)[INVERSE]
             return (t + jnp.log(c * inverse)) * frozen(1 + skew * skew / (a + (b / c + abs(p)) / c))
@@ -128,7 +128,7 @@ class GH(NormalMixture, ScalarLaw):
         if isinstance(self.mixing, PointMass):
             return self.mu + unit * (k + score)
         p, a, b = self.mixing._gig()
-        g, edge = LogGIG.of(p, a, b), math.log(largest(k))
+        g, edge = LogGIG.of(p, a, b), math.log(largest(k)) - 4
 
         def excess(t: Array) -> tuple[Array, Array]:
             """Nearly linear in t = asinh(m) for exponential tails, and concave for power laws."""

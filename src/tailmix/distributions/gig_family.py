@@ -35,7 +35,9 @@ _STATISTICS = "log y", "1/y", "y"
 class GIGFamily(Mixing, ExponentialFamily):
     """Coordinates are vectors along the last axis, in the order (log y, 1 / y, y)."""
 
-    _order: ClassVar[float | None] = None  # the value of p if the type fixes it; NaN if each law does
+    _order: ClassVar[float | None] = (
+        None  # the value of p if the type fixes it; NaN if each law does
+    )
     _edge: ClassVar[int] = 0  # 1 where the type fixes b = 0, and -1 where it fixes a = 0
 
     @classmethod
@@ -83,7 +85,9 @@ class GIGFamily(Mixing, ExponentialFamily):
         """The highest point of the density."""
         p, a, b = self._gig()
         at_zero = (b == 0) & (p <= 1)
-        return jnp.where(at_zero, 0 * self._peak(), _smooth_peak(jnp.where(at_zero, 1, p - 1), a, b))
+        return jnp.where(
+            at_zero, 0 * self._peak(), _smooth_peak(jnp.where(at_zero, 1, p - 1), a, b)
+        )
 
     @compiled
     def log_mgf(self, t: Numbers) -> Array:
@@ -137,7 +141,9 @@ class GIGFamily(Mixing, ExponentialFamily):
             "theta = (p - 1, -b / 2, -a / 2) is outside the domain: it needs a > 0 or p < 0 "
             "with a = 0, and b > 0 or p > 0 with b = 0",
         )
-        member = (cls._order is None or ~(abs(p - cls._order) > 0)) & ((a, 0, b)[cls._edge + 1] == 0)
+        member = (cls._order is None or ~(abs(p - cls._order) > 0)) & (
+            (a, 0, b)[cls._edge + 1] == 0
+        )
         require(member, f"theta is a GIG law, but not of type {cls.__name__}")
         return cls._from_gig(*(jnp.where(inside & member, x, jnp.nan) for x in (p, a, b)))
 
@@ -147,7 +153,9 @@ class GIGFamily(Mixing, ExponentialFamily):
 
         This inverts `expectation`. Where the maximum is on a boundary, a or b is exactly 0.
         """
-        return cls._from_gig(*most_likely(eta, np.nan if cls._order is None else cls._order, cls._edge))
+        return cls._from_gig(
+            *most_likely(eta, np.nan if cls._order is None else cls._order, cls._edge)
+        )
 
     @classmethod
     def sufficient_statistics(cls, x: Numbers) -> Array:

@@ -62,7 +62,9 @@ class JointGH(ExponentialFamily):
     def _log_prob(self, x: Numbers, y: Numbers) -> Array:
         inside = (y > 0) & (y < jnp.inf)
         law = self.law
-        given = law._unchecked(law.mu, law.gamma, law.dispersion, PointMass._unchecked(jnp.where(inside, y, 1)))
+        given = law._unchecked(
+            law.mu, law.gamma, law.dispersion, PointMass._unchecked(jnp.where(inside, y, 1))
+        )
         return given.log_prob(x) + law.mixing.log_prob(jnp.where(y == 0, -1, y))
 
     def _draw(self, key: Array, shape: Shape) -> tuple[Array, Array]:
@@ -78,7 +80,9 @@ class JointGH(ExponentialFamily):
         """Equation 10, for the pair x. Its first part is a vector if it has more axes than y."""
         x, y = common_float((as_numbers(x[0], "x"), as_numbers(x[1], "y")))
         if y.shape not in (x.shape, x.shape[:-1]):
-            raise ValueError(f"x and y need shapes (..., d) or (...), and (...): {x.shape}, {y.shape}")
+            raise ValueError(
+                f"x and y need shapes (..., d) or (...), and (...): {x.shape}, {y.shape}"
+            )
         over_y = x / y.reshape(y.shape + (1,) * (x.ndim - y.ndim))
         square = x * over_y if x.ndim == y.ndim else outer(x, over_y)
         return Blocks(jnp.log(y), 1 / y, y, x, over_y, square)
@@ -100,7 +104,9 @@ class JointGH(ExponentialFamily):
             precision = _inverse(sigma)
             by_mu, by_gamma = matvec(precision, mu), matvec(precision, gamma)
             rates = -(b + (mu * by_mu).sum()) / 2, -(a + (gamma * by_gamma).sum()) / 2
-            return self._shaped(Blocks(p - 1 - len(mu) / 2, *rates, by_gamma, by_mu, -precision / 2))
+            return self._shaped(
+                Blocks(p - 1 - len(mu) / 2, *rates, by_gamma, by_mu, -precision / 2)
+            )
 
         return over_batch(one, self)
 
@@ -109,7 +115,9 @@ class JointGH(ExponentialFamily):
         """Equation 13. An entry is infinite where E[Y] or E[1 / Y] is."""
 
         def one(joint: JointGH) -> Blocks:
-            return self._shaped(expectation_blocks(joint.law.mixing.expectation(), *joint._normal()))
+            return self._shaped(
+                expectation_blocks(joint.law.mixing.expectation(), *joint._normal())
+            )
 
         return over_batch(one, self)
 
@@ -146,7 +154,8 @@ class JointGH(ExponentialFamily):
         eta, scalar = _as_vectors(eta, "eta")
         law = mixing.from_expectation(eta.mixing())
         solve = jnp.vectorize(
-            lambda *blocks: normal_part(Blocks(*blocks)), signature="(),(),(),(d),(d),(d,d)->(d),(d),(d,d)"
+            lambda *blocks: normal_part(Blocks(*blocks)),
+            signature="(),(),(),(d),(d),(d,d)->(d),(d),(d,d)",
         )
         mu, gamma, sigma = solve(*eta)
         valid = jnp.isfinite(Full(sigma).log_det()) & (eta.inv_y * eta.y > 1)
@@ -163,12 +172,16 @@ class JointGH(ExponentialFamily):
         points = as_numbers(x[0], "x")
         centre = frozen(average(points, weights))  # equation 14 cancels on uncentred data
         law = super().maximum_likelihood((points - centre, x[1]), weights, **options).law
-        return cls._unchecked(law._unchecked(law.mu + centre, law.gamma, law.dispersion, law.mixing))
+        return cls._unchecked(
+            law._unchecked(law.mu + centre, law.gamma, law.dispersion, law.mixing)
+        )
 
     @classmethod
     def _assembled(cls, mu: Array, gamma: Array, sigma: Array, mixing: Any, scalar: bool) -> Self:
         if scalar:
-            return cls._unchecked(GH._unchecked(mu[..., 0], gamma[..., 0], sigma[..., 0, 0], mixing))
+            return cls._unchecked(
+                GH._unchecked(mu[..., 0], gamma[..., 0], sigma[..., 0, 0], mixing)
+            )
         return cls._unchecked(MultivariateGH._unchecked(mu, gamma, sigma, mixing))
 
     def _typical(self) -> tuple[Array, Array]:
@@ -196,7 +209,9 @@ class JointGH(ExponentialFamily):
 
         def rebuild(flat: Array) -> JointGH:
             lower = jnp.zeros((d, d), flat.dtype).at[rows, columns].set(flat[3 + 2 * d :] / 2)
-            blocks = Blocks(*flat[:3], flat[3 : 3 + d], flat[3 + d : 3 + 2 * d], lower + lower.T)
+            blocks = Blocks(
+                flat[0], flat[1], flat[2], flat[3 : 3 + d], flat[3 + d : 3 + 2 * d], lower + lower.T
+            )
             return self.from_natural(jax.tree.map(jnp.squeeze, blocks) if scalar else blocks)
 
         square = counts * theta.xx_over_y[rows, columns]
@@ -218,5 +233,7 @@ def _as_vectors(blocks: Any, name: str) -> tuple[Blocks, bool]:
         x, over_y, square = x[..., None], over_y[..., None], square[..., None, None]
     shapes = x.shape, over_y.shape, square.shape
     if shapes != ((*batch, *x.shape[-1:]),) * 2 + ((*batch, *x.shape[-1:] * 2),):
-        raise ValueError(f"the last blocks of {name} need shapes (..., d), (..., d), (..., d, d): {shapes}")
-    return Blocks(*jnp.broadcast_arrays(*rates), x, over_y, square), scalar
+        raise ValueError(
+            f"the last blocks of {name} need shapes (..., d), (..., d), (..., d, d): {shapes}"
+        )
+    return Blocks._make([*jnp.broadcast_arrays(*rates), x, over_y, square]), scalar

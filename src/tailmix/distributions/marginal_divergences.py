@@ -74,7 +74,9 @@ def _integrate(share: Pointwise, one: GH, two: GH) -> Array:
 
     usable = (offsets != 0) & jnp.isfinite(offsets)
     offsets = jnp.where(usable, offsets, scale)
-    first, second = (law.affine(1.0, -law.mu).log_prob((anchors - law.mu) + offsets) for law in (one, two))
+    first, second = (
+        law.affine(1.0, -law.mu).log_prob((anchors - law.mu) + offsets) for law in (one, two)
+    )
     # Where one density has vanished, the integrand is the other times the limit of the share.
     floor = -math.sqrt(largest(scale))
     first, second = jnp.maximum(first, floor), jnp.maximum(second, floor)
@@ -98,7 +100,9 @@ def squared_hellinger(one: GH, two: GH) -> Array:
     return jnp.minimum(_integrate(_hellinger_share, one, two), 1)
 
 
-def monte_carlo_kl(one: NormalMixture, two: NormalMixture, key: Array, draws: int = 100_000) -> Estimate:
+def monte_carlo_kl(
+    one: NormalMixture, two: NormalMixture, key: Array, draws: int = 100_000
+) -> Estimate:
     """The KL divergence between two GH laws of any dimension, with its standard error."""
     return _monte_carlo(_kl_share, *_checked(one, two, draws), key, draws)
 

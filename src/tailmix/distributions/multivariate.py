@@ -11,10 +11,10 @@ from jax import Array
 from tailmix.distributions.checks import finite, positive_definite, require
 from tailmix.distributions.dispersion import Dispersion, structure
 from tailmix.distributions.gh import GH
-from tailmix.numerics.elementary import smallest
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.mixing import Mixing
 from tailmix.distributions.mixture import NormalMixture
+from tailmix.numerics.elementary import smallest
 from tailmix.numerics.inputs import Numbers, is_traced
 from tailmix.numerics.linalg import matmul, matvec, outer
 
@@ -69,7 +69,9 @@ class MultivariateGH(NormalMixture):
             )
         if not is_traced(matrix):
             rows = np.asarray(matrix) / np.abs(matrix).max(1, keepdims=True).clip(smallest(matrix))
-            require(np.linalg.matrix_rank(rows) == len(rows), "the rows of matrix must be independent")
+            require(
+                np.linalg.matrix_rank(rows) == len(rows), "the rows of matrix must be independent"
+            )
         spread = jax.vmap(structure(self.dispersion).times, out_axes=-1)(matrix)
         mu, gamma = matvec(matrix, self.mu) + shift, matvec(matrix, self.gamma)
         return self._unchecked(mu, gamma, matmul(matrix, spread), self.mixing)
@@ -104,7 +106,9 @@ class MultivariateGH(NormalMixture):
 
     def _indices(self, indices: int | Sequence[int]) -> np.ndarray:
         chosen, d = np.atleast_1d(indices), self.dimension
-        in_range = chosen.dtype.kind in "iu" and chosen.ndim == 1 and ((-d <= chosen) & (chosen < d)).all()
+        in_range = (
+            chosen.dtype.kind in "iu" and chosen.ndim == 1 and ((-d <= chosen) & (chosen < d)).all()
+        )
         if not in_range or len(set(chosen % d)) < max(len(chosen), 1):
             raise ValueError(f"indices must be distinct integers below {d}, got {indices}")
         return chosen % d

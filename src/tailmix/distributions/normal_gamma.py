@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.distributions.checks import Constraint, broadcast_shape, coordinate_vector, finite, non_negative, positive, require
+from tailmix.distributions.checks import (
+    Constraint,
+    broadcast_shape,
+    coordinate_vector,
+    finite,
+    non_negative,
+    positive,
+    require,
+)
 from tailmix.distributions.exponential_family import ExponentialFamily, average
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import Gamma, InverseGamma
@@ -51,18 +59,20 @@ class NormalGamma(ExponentialFamily):
 
     @classmethod
     def eurocode(cls) -> Self:
-        """The improper prior behind EN 1990 Table D1: n observations give n - 1 degrees of freedom."""
+        """The improper prior of EN 1990 Table D1: n observations give n - 1 degrees of freedom."""
         return cls(0.0, 0.0, -1.0, 0.0)
 
     @classmethod
-    def from_alpha_beta(cls, location: Numbers, kappa: Numbers, alpha: Numbers, beta: Numbers) -> Self:
+    def from_alpha_beta(
+        cls, location: Numbers, kappa: Numbers, alpha: Numbers, beta: Numbers
+    ) -> Self:
         """With the shape and rate of the precision."""
         alpha, beta = positive(alpha, "alpha"), positive(beta, "beta")
         return cls(location, kappa, 2 * alpha, beta / alpha)
 
     @classmethod
     def from_jcss(cls, m: Numbers, n: Numbers, s: Numbers, v: Numbers) -> Self:
-        """From JCSS's (m', n', s', v'). With n' = 0 the first observation adds no degree of freedom."""
+        """From JCSS's (m', n', s', v'). With n' = 0 the first test adds no degree of freedom."""
         n, s, v = non_negative(n, "n"), non_negative(s, "s"), non_negative(v, "v")
         law = cls(m, n, v, s * s)
         return cls._unchecked(law.location, n, v - (n == 0), law.sum_of_squares)
@@ -98,9 +108,14 @@ class NormalGamma(ExponentialFamily):
         kappa, dof, squares = np.broadcast_arrays(self.kappa, self.dof, self.sum_of_squares)
         needed = np.maximum(np.floor(1 - dof), (kappa == 0) * (1 + (squares == 0)))
         if (most := int(needed.max(initial=0))) > 0:
-            raise ValueError(f"the law is still improper: it needs {most} more observation{'s' * (most > 1)}")
-        message = "the law is still improper: the data have no spread, so it needs 1 more observation, with a different value"
-        require(squares != 0, message)
+            raise ValueError(
+                f"the law is still improper: it needs {most} more observation{'s' * (most > 1)}"
+            )
+        require(
+            squares != 0,
+            "the law is still improper: the data have no spread, so it needs 1 more observation, "
+            "with a different value",
+        )
 
     def update(self, x: Numbers, weights: Numbers = None) -> Self:
         """The posterior after observations along the last axis of x. Other axes are groups."""
@@ -109,7 +124,9 @@ class NormalGamma(ExponentialFamily):
     def update_from_summary(self, n: Numbers, mean: Numbers, variance: Numbers) -> Self:
         """The same from a count, a mean, and a variance whose divisor is n, not n - 1."""
         n, variance = non_negative(n, "n"), non_negative(variance, "variance")
-        return self._updated(Summary(n, finite(mean, "mean"), jnp.where(variance < 0, jnp.nan, n * variance)))
+        return self._updated(
+            Summary(n, finite(mean, "mean"), jnp.where(variance < 0, jnp.nan, n * variance))
+        )
 
     @jax.jit
     def _updated(self, data: Summary) -> Self:
@@ -118,7 +135,9 @@ class NormalGamma(ExponentialFamily):
         kappa = self.kappa + n
         total, gap = jnp.where(kappa == 0, 1, kappa), mean - self.location
         # Stepping from the heavier side leaves no trace of a location that has no weight.
-        location = jnp.where(n > self.kappa, mean - self.kappa / total * gap, self.location + n / total * gap)
+        location = jnp.where(
+            n > self.kappa, mean - self.kappa / total * gap, self.location + n / total * gap
+        )
         squares = self.sum_of_squares + squares + self.kappa * (n / total) * gap * gap
         return self._unchecked(*jnp.broadcast_arrays(location, kappa, self.dof + n, squares))
 
@@ -180,7 +199,7 @@ class NormalGamma(ExponentialFamily):
 
     @compiled
     def covariance(self) -> Array:
-        """Of (mean, precision), which are uncorrelated. The first variance is inf unless dof > 2."""
+        """Of (mean, precision), which are uncorrelated. The first entry is inf unless dof > 2."""
         of_mean = self.sum_of_squares / self.kappa / jnp.where(self.dof > 2, self.dof - 2, 1)
         between = 0 * self.mean()[..., 0]
         of_mean = jnp.where(self.dof > 2, of_mean + between, jnp.inf)
@@ -190,7 +209,9 @@ class NormalGamma(ExponentialFamily):
     @compiled
     def natural(self) -> Array:
         pull = self.kappa * self.location
-        return _stack(self.alpha - 0.5, -self.beta - pull * self.location / 2, pull, -self.kappa / 2)
+        return _stack(
+            self.alpha - 0.5, -self.beta - pull * self.location / 2, pull, -self.kappa / 2
+        )
 
     @compiled
     def expectation(self) -> Array:
@@ -212,10 +233,15 @@ class NormalGamma(ExponentialFamily):
 
     @classmethod
     def from_natural(cls, theta: Numbers) -> Self:
-        first, second, pull, last = jnp.moveaxis(coordinate_vector(theta, "theta", *_STATISTICS), -1, 0)
+        first, second, pull, last = jnp.moveaxis(
+            coordinate_vector(theta, "theta", *_STATISTICS), -1, 0
+        )
         location = -pull / (2 * last)
         law = cls._unchecked(location, -2 * last, 2 * first + 1, -2 * second - pull * location)
-        require(law._is_proper(), "theta is outside the domain: it must give kappa, dof and variance > 0")
+        require(
+            law._is_proper(),
+            "theta is outside the domain: it must give kappa, dof and variance > 0",
+        )
         return law
 
     @classmethod

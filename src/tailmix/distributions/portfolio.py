@@ -45,13 +45,18 @@ def minimum_risk_portfolio(
 
 
 def efficient_frontier(
-    law: MultivariateGH, returns: Numbers, measure: Measure = "expected_shortfall", tail: Numbers = 0.05
+    law: MultivariateGH,
+    returns: Numbers,
+    measure: Measure = "expected_shortfall",
+    tail: Numbers = 0.05,
 ) -> Portfolio:
     """The portfolio of least risk for each of these expected returns, along the first axis."""
     return _checked(law, measure, tail, finite(returns, "returns").ravel())
 
 
-def _checked(law: MultivariateGH, measure: Measure, tail: Numbers, target: Array | None) -> Portfolio:
+def _checked(
+    law: MultivariateGH, measure: Measure, tail: Numbers, target: Array | None
+) -> Portfolio:
     if not isinstance(law, MultivariateGH) or law.batch_shape:
         raise ValueError(f"law must be one MultivariateGH, got {law!r}")
     if measure not in get_args(Measure):

@@ -29,7 +29,9 @@ class ScalarLaw(Law):
         inside = (x > bottom) & (x < jnp.inf)
         value = self._log_tail(jnp.where(inside, x, typical), jnp.array(upper))
         at_end = jnp.where((x > bottom) == upper, -jnp.inf, 0)
-        return jnp.where(jnp.isnan(x) | jnp.isnan(typical), jnp.nan, jnp.where(inside, value, at_end))
+        return jnp.where(
+            jnp.isnan(x) | jnp.isnan(typical), jnp.nan, jnp.where(inside, value, at_end)
+        )
 
     def _quantile(self, q: Array, upper: bool) -> Array:
         bottom, typical = self._support()

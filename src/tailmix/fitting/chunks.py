@@ -71,7 +71,9 @@ class Passes:
             self.missing |= bool(table.rows.missing)
             length += len(x)
             dtype = self._layout[1]
-            yield table._replace(rows=jax.tree.map(lambda x, dtype=dtype: x.astype(dtype), table.rows))
+            yield table._replace(
+                rows=jax.tree.map(lambda x, dtype=dtype: x.astype(dtype), table.rows)
+            )
         if length == 0 or length != (self._length or length):
             raise ValueError(f"the source gave {length} rows; it must give the same rows each pass")
         self._length = length

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import AxisType, NamedSharding
 
 from tailmix.fitting.families import Family
 from tailmix.fitting.rows import Rows
@@ -32,45 +33,62 @@ def name_column(columns: Labels, index: int) -> str:
     return f"column {repr(columns[index]) if columns else index} of x"
 
 
-def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
-    """Check the data and, with `pad`, add rows of no weight up to one of a few standard lengths."""
-    columns, x = column_labels(x), as_numbers(x, "x")
+def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
+    """x and its weights in one floating type. Small data is kept on the host, to be padded."""
+    x = _partitioned_by_compiler(as_numbers(x, "x"))
     if np.ndim(x) not in (1, 2) or 0 in np.shape(x):
         raise ValueError(f"x must have shape (n,) or (n, d) and not be empty, got {np.shape(x)}")
-    scalar, n = x.ndim == 1, len(x)
-    weights = None if weights is None else as_numbers(weights, "weights")
-    if weights is not None and np.shape(weights) != (n,):
-        raise ValueError(f"weights must have shape ({n},), one a row, got {np.shape(weights)}")
-    traced = is_traced(x, weights)
-    sharded = isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
-    on_host = not (traced or sharded) and (n <= _MOST_ROWS_TO_PAD or isinstance(x, np.ndarray))
-    xp: Any = np if on_host else jnp
-    dtype = jnp.promote_types(jnp.result_type(x), jnp.float32)
+    n, dtype = len(x), jnp.promote_types(jnp.result_type(x), jnp.float32)
+    if weights is not None:
+        weights = _partitioned_by_compiler(as_numbers(weights, "weights"))
+        if np.shape(weights) != (n,):
+            raise ValueError(f"weights must have shape ({n},), one a row, got {np.shape(weights)}")
+        if not is_traced(weights) and not (valid := (weights >= 0) & (weights < np.inf)).all():
+            raise ValueError(
+                f"weights must be finite and not negative, unlike row {valid.argmin()}"
+            )
+    on_host = isinstance(x, np.ndarray) or n <= _MOST_ROWS_TO_PAD and not _may_be_sharded(x)
+    xp: Any = np if on_host and not is_traced(x, weights) else jnp
     with np.errstate(over="ignore"):
         x = xp.asarray(x, dtype)
-    x = x[:, None] if scalar else x
-    weights = xp.ones_like(x[:, 0]) if weights is None else xp.asarray(weights, dtype)
+    return x, xp.ones_like(x if x.ndim == 1 else x[:, 0]) if weights is None else xp.asarray(
+        weights, dtype
+    )
 
-    missing = None if is_traced(x) else _has_missing(x, columns, xp)
-    if not is_traced(weights) and not (valid := (weights >= 0) & (weights < np.inf)).all():
-        raise ValueError(f"weights must be finite and not negative, unlike row {valid.argmin()}")
-    if pad and on_host and n <= _MOST_ROWS_TO_PAD:
+
+def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
+    """Check the data and, with `pad`, add rows of no weight up to one of a few standard lengths."""
+    columns, (x, weights) = column_labels(x), read_arrays(x, weights)
+    scalar, n = x.ndim == 1, len(x)
+    x = x[:, None] if scalar else x
+    missing = None if is_traced(x) else _has_missing(x, columns)
+    if pad and isinstance(x, np.ndarray) and n <= _MOST_ROWS_TO_PAD:
         extra = padded_length(n) - n
-        x, weights = np.concatenate([x, np.tile(x[:1], (extra, 1))]), np.pad(weights, (0, extra))
-    may_be_sharded = sharded or traced and jax.device_count() > 1
-    return Table(Rows(*jax.device_put((x, weights)), missing, may_be_sharded), scalar, columns)
+        x, weights = (
+            np.concatenate([x, np.repeat(x[:1], extra, axis=0)]),
+            np.pad(weights, (0, extra)),
+        )
+    return Table(
+        Rows(jnp.asarray(x), jnp.asarray(weights), missing, _may_be_sharded(x)), scalar, columns
+    )
+
+
+def _may_be_sharded(x: Any) -> bool:
+    if is_traced(x):
+        return jax.device_count() > 1
+    return isinstance(x, jax.Array) and len(x.sharding.device_set) > 1
 
 
 def padded_length(n: int) -> int:
-    """One compilation serves all lengths that pad to the same: 512, 1024, 2048, 3072, 4096, 6144..."""
+    """One of 512, 1024, 2048, 3072, 4096, 6144, ..., each of which is compiled for once."""
     step = max(512, 1 << (n - 1).bit_length() - 2) if n > 2048 else 1 << (n - 1).bit_length()
     return max(512, -(-n // step) * step)
 
 
-def _has_missing(x: Any, columns: Labels, xp: Any) -> bool:
-    if xp.isfinite(x.min() + 0 * x.max()):
+def _has_missing(x: Any, columns: Labels) -> bool:
+    if np.isfinite(x.min()) and np.isfinite(x.max()):
         return False
-    if (infinite := xp.isinf(x)).any():
+    if (infinite := abs(x) == np.inf).any():
         row, column = divmod(int(infinite.argmax()), x.shape[1])
         raise ValueError(f"{name_column(columns, column)} is infinite in {x.dtype} at row {row}")
     return True
@@ -96,3 +114,12 @@ def check_survey(survey: Survey, family: Family, columns: Labels, shrunk: bool) 
 def fewest_rows(family: Family) -> int:
     rank = family.d if family.factors is None else family.factors + 1
     return max(rank + 1 + (not family.symmetric), -(-family.parameter_count // family.d))
+
+
+def _partitioned_by_compiler(array: Any) -> Any:
+    """The same shards on a mesh with automatic axes, which leaves the sums over rows to XLA."""
+    sharding = None if is_traced(array) else getattr(array, "sharding", None)
+    if not isinstance(sharding, NamedSharding) or AxisType.Explicit not in sharding.mesh.axis_types:
+        return array
+    mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
+    return jax.device_put(array, NamedSharding(mesh, sharding.spec))

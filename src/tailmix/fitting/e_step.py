@@ -72,7 +72,7 @@ def _complete(x: Array, weights: Array, model: Model) -> Sums:
         return sums
     inv_y = means[1]
     moments = matmul(white, weights), matmul(white, inv_y), frame.products(white * inv_y, white)
-    return sums._replace(statistics=Blocks(*(mean.sum() for mean in means), *moments))
+    return sums._replace(statistics=Blocks._make([*(mean.sum() for mean in means), *moments]))
 
 
 def _incomplete(x: Array, weights: Array, model: Model) -> Sums:
@@ -101,4 +101,4 @@ def _incomplete(x: Array, weights: Array, model: Model) -> Sums:
     over_y, plain = white * inv_y + drift * weights, white * weights + drift * y
     square = frame.products(over_y, white) + frame.products(plain, drift) + noise
     totals = (mean.sum() for mean in means)
-    return sums._replace(statistics=Blocks(*totals, plain.sum(1), over_y.sum(1), square))
+    return sums._replace(statistics=Blocks._make([*totals, plain.sum(1), over_y.sum(1), square]))

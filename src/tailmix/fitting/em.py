@@ -56,7 +56,9 @@ class State(NamedTuple):
 def init(problem: Problem, history_length: int | None) -> State:
     climb = accelerate.init(ravel_pytree(problem.start)[0])
     nothing = Outcome(climb.point, climb.probe.value, climb.probe.value, _code(Status.INVALID_DATA))
-    history = None if history_length is None else jnp.full(history_length, jnp.nan, climb.gain.dtype)
+    history = (
+        None if history_length is None else jnp.full(history_length, jnp.nan, climb.gain.dtype)
+    )
     return State(climb, _code(FIRST), _code(0), _code(0), nothing, nothing, history)
 
 
@@ -100,13 +102,17 @@ def _probe(model: Model, sums: Sums, shrinkage: Shrinkage | None) -> Probe:
         )(point)
         value, gradient = value + prior, jax.tree.map(jnp.add, gradient, by_prior)
         share = shrinkage.strength / (weight + shrinkage.strength)
-        eta = jax.tree.map(lambda x, y: x + share * (y - x), eta, shrinkage.statistics(point, freedom))
+        eta = jax.tree.map(
+            lambda x, y: x + share * (y - x), eta, shrinkage.statistics(point, freedom)
+        )
         rounding /= 1 - share
     em_step = jax.tree.map(jnp.subtract, m_step(point, eta, freedom)[0], point)
-    return Probe(value, rounding, *(ravel_pytree(freedom.project(x))[0] for x in (gradient, em_step)))
+    return Probe(
+        value, rounding, *(ravel_pytree(freedom.project(x))[0] for x in (gradient, em_step))
+    )
 
 
-def _diagnose(problem: Problem, model: Model, sums: Sums) -> tuple[Array, Array, Array]:
+def diagnose(problem: Problem, model: Model, sums: Sums) -> tuple[Array, Array, Array]:
     """The status if the climb ended here, whether it must, and how much EM's slowness may hide."""
     point, freedom, _ = model
     assert sums.statistics is not None
@@ -135,7 +141,7 @@ def _diagnose(problem: Problem, model: Model, sums: Sums) -> tuple[Array, Array,
 @jax.jit
 def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     point = model.point
-    status, doomed, slowness = _diagnose(problem, model, sums)
+    status, doomed, slowness = diagnose(problem, model, sums)
     # Coordinates that are logarithms move by at most one at a time.
     free = jax.tree.map(lambda x: jnp.full_like(x, jnp.inf), point)
     limit = jnp.where(state.stage == CAUTIOUS, 0.2, 1)

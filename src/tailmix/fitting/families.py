@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailmix.distributions.checks import finite, positive
+from tailmix.distributions.dispersion import LowRank
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.mixing import PointMass
-from tailmix.fitting.parameters import Freedom
-from tailmix.numerics.inputs import Numbers
+from tailmix.distributions.mixture import NormalMixture
+from tailmix.fitting.parameters import Freedom, Parameters
+from tailmix.numerics.elementary import common_float
+from tailmix.numerics.inputs import Numbers, is_traced
 
 MIXING_TYPES: dict[str, Any] = {
     "gh": GIG,
@@ -32,6 +35,17 @@ class Family(NamedTuple):
     fixed_order: bool = False
     factors: int | None = None  # None for a full dispersion
 
+    @staticmethod
+    def of(law: NormalMixture, symmetric: bool | None) -> "Family":
+        """The family that a law's types stand for. By default a law with gamma = 0 keeps it."""
+        if not isinstance(law, NormalMixture) or law.batch_shape:
+            raise ValueError(f"needs one GH law, got {law!r}. Use vmap for a batch.")
+        name = next(name for name, kind in MIXING_TYPES.items() if type(law.mixing) is kind)
+        if symmetric is None:
+            symmetric = not is_traced(law.gamma) and not np.any(np.asarray(law.gamma))
+        model, _ = family_and_order(name, law.dimension, not law.event_shape, symmetric, None, None)
+        return model._replace(factors=factors_of(law))
+
     @property
     def mixing_type(self) -> Any:
         return FixedOrderGIG if self.name == "gh" and self.fixed_order else MIXING_TYPES[self.name]
@@ -52,7 +66,15 @@ class Family(NamedTuple):
         """`order` is the value of p, which counts only if the family fixes it."""
         order = order.astype(dtype) if self.fixed_order else np.array(np.nan, dtype)
         flags = self.name == "normal", self.symmetric, self.fixed_mu
-        return Freedom(order, *map(np.asarray, (np.int32(self.edge), *flags)))  # pyright: ignore
+        return Freedom._make([order, *map(np.asarray, (np.int32(self.edge), *flags))])
+
+    def locate(self, law: NormalMixture) -> tuple[Parameters, Freedom]:
+        """A law of this family as a point, with what is fixed taken from it."""
+        point = Parameters.from_law(common_float(law))
+        return point, self.freedom(law.mixing._gig()[0], point.mu.dtype)
+
+    def law_at(self, point: Parameters, freedom: Freedom) -> NormalMixture:
+        return point.law(freedom, self.mixing_type, self.scalar)
 
     def starting_shape(self) -> tuple[float, float]:
         """(p, omega): moderately heavy tails, and no pole."""
@@ -67,7 +89,7 @@ def family_and_order(
     for option, value, names in (("p", p, ("gh", "vg")), ("dof", dof, ("t", "skew_t"))):
         if value is not None and name not in names:
             raise ValueError(f"{option} can be fixed only in the families {names}, not {name!r}")
-        if np.ndim(value) != 0:
+        if value is not None and np.ndim(value) != 0:
             raise ValueError(f"{option} must be a scalar, got shape {np.shape(value)}")
     order = {"nig": -0.5, "hyperbolic": (d + 1) / 2}.get(name)
     if p is not None:
@@ -76,3 +98,7 @@ def family_and_order(
         order = -positive(dof, "dof") / 2
     family = Family(name, d, scalar, symmetric or name in ("t", "normal"), False, order is not None)
     return family, np.asarray(order) if isinstance(order, float) else order
+
+
+def factors_of(law: NormalMixture) -> int | None:
+    return law.dispersion.loadings.shape[-1] if isinstance(law.dispersion, LowRank) else None

@@ -21,7 +21,7 @@ from tailmix.fitting.progress import Progress
 from tailmix.fitting.result import Fit
 from tailmix.fitting.rows import Rows, Source
 from tailmix.fitting.start import Survey, survey
-from tailmix.fitting.status import ADVICE, FitWarning, Status
+from tailmix.fitting.status import FitWarning, Status, warn
 from tailmix.numerics.elementary import epsilon, frozen
 from tailmix.numerics.inputs import Numbers, is_traced
 
@@ -80,22 +80,22 @@ def fit(
         tolerance=tolerance, max_steps=max_steps,
     )  # fmt: skip
     _check_gauge(gauge, model)
-    _check_missing(source, model)
+    check_missing(source, model)
     length = max_steps if history else None
     if isinstance(source, Rows) and (is_traced(source, options) or is_traced(jnp.zeros(()))):
         return _fit_traced(source, options, model, columns, gauge, length)
 
     in_memory = isinstance(source, Rows)
-    begin, run = (_begin_compiled, _run_compiled) if in_memory else (_begin, em.run)
+    begin, run = (begin_compiled, _run_compiled) if in_memory else (_begin, em.run)
     found, problem, state = begin(source, options, model.factors, length)
-    _check_missing(source, model)
+    check_missing(source, model)
     check_survey(found, model, columns, options.shrinkage is not None)
     if progress or progress is None and not in_memory:
         bar = Progress(float(problem.tolerance))
         while state.stage < em.DONE:
-            state = run(source, problem, state, np.int32(state.steps + 1))
-            values = state.current.log_likelihood, state.climb.gain
-            bar.update(int(state.steps), *map(float, values), bool(state.stage == em.DONE))
+            state = run(source, problem, state, state.steps + 1)
+            value, done = float(state.current.log_likelihood), bool(state.stage == em.DONE)
+            bar.update(int(state.steps), value, float(state.climb.gain), done)
     else:
         state = run(source, problem, state, options.max_steps)
     result, has_gauge = _finish(found, problem, state, None, model, columns, gauge)
@@ -106,12 +106,7 @@ def fit(
     return result.with_history(np.asarray(result.history)[: result.steps]) if history else result
 
 
-def warn(status: Status) -> None:
-    if status != Status.CONVERGED:
-        warnings.warn(f"fit status is '{status}': {ADVICE[status]}", FitWarning, stacklevel=3)
-
-
-def _check_missing(source: Source, model: Family) -> None:
+def check_missing(source: Source, model: Family) -> None:
     if model.factors is not None and source.missing:
         raise ValueError("x has missing cells (NaN), which need a full dispersion")
 
@@ -130,7 +125,7 @@ def _begin(
     return found, problem, em.init(problem, history_length)
 
 
-_begin_compiled = jax.jit(_begin, static_argnums=(2, 3))
+begin_compiled = jax.jit(_begin, static_argnums=(2, 3))
 _run_compiled = jax.jit(em.run)
 
 
@@ -147,7 +142,7 @@ def _fit_traced(
     if model.factors is not None and rows.missing is None:  # a NaN then spoils its own lane
         rows = Rows(rows.x, rows.weights, False, rows.may_be_sharded)
     fixed_rows, fixed_options = frozen((rows, options))
-    found, problem, state = _begin_compiled(fixed_rows, fixed_options, model.factors, history_length)
+    found, problem, state = begin_compiled(fixed_rows, fixed_options, model.factors, history_length)
     enough = jnp.maximum(found.rows, found.weight) >= needed
     state = _run_compiled(fixed_rows, problem, state, jnp.where(enough, options.max_steps, 0))
     return _finish(found, problem, state, (rows, options), model, columns, gauge)[0]
@@ -177,7 +172,7 @@ def _finish(
         value = log_likelihood(rows, point, normal)
         weight = jnp.where(jnp.isnan(rows.x).all(1), 0, rows.weights).sum()
     point = point._replace(shape=jnp.where(limit, _nearly_normal(point, freedom), point.shape))
-    law = point.law(freedom, model.mixing_type, model.scalar)
+    law = model.law_at(point, freedom)
     factor = jnp.ones_like(value) if gauge == "peak" else law._gauge_factor(gauge)
     if gauge != "peak":
         law = law._rescaled(jnp.where(factor > 0, factor, 1))

@@ -51,11 +51,20 @@ def solve_curvature(hessian: Callable[[Array], Array], right: Array) -> Array:
     return -cg(lambda x: -hessian(x), right, tol=tolerance, maxiter=most)[0]
 
 
+def remaining_gain(objective: Callable[[Array], Array], change: Array) -> Array:
+    """What a Newton step from `change` would gain; inf where the objective is not concave."""
+    gradient, hessian = jax.linearize(jax.grad(objective), change)
+    gain = -(gradient * solve_curvature(hessian, gradient)).sum() / 2
+    return jnp.where(gain >= 0, gain, jnp.inf)
+
+
 def differentiable_maximum(
     rows: Rows, point: Parameters, freedom: Freedom, shrinkage: Shrinkage | None, is_maximum: Array
 ) -> Parameters:
     """`point`, with the derivatives that keep its score at zero. They are NaN if it has none."""
-    objective, move, zero = in_chart(rows, point, held_on_boundary(frozen(point), freedom), shrinkage)
+    objective, move, zero = in_chart(
+        rows, point, held_on_boundary(frozen(point), freedom), shrinkage
+    )
     poison = jnp.where(is_maximum, 1, jnp.nan).astype(zero.dtype)
     change = lax.custom_root(
         jax.grad(objective), zero, lambda _, x: x, lambda h, y: poison * solve_curvature(h, y)

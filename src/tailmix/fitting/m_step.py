@@ -44,7 +44,9 @@ def score(model: Model, eta: Blocks) -> Parameters:
     point, freedom, prior = model
     frame = point.whitening
     skew = frame.whiten(point.gamma[None])[:, 0]
-    by_mu, by_gamma = frame.whiten_transposed(jnp.stack([eta.x_over_y - skew, eta.x - eta.y * skew]))
+    by_mu, by_gamma = frame.whiten_transposed(
+        jnp.stack([eta.x_over_y - skew, eta.x - eta.y * skew])
+    )
     by_gig = (
         eta.log_y - prior[LOG],
         (prior[LINEAR] - (eta.y - 1)) / 2,

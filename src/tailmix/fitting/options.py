@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.checks import finite, positive, require
-from tailmix.distributions.dispersion import LowRank, structure
+from tailmix.distributions.dispersion import structure
 from tailmix.distributions.gig import GIG
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.fitting.em import Problem
-from tailmix.fitting.families import Family, family_and_order
+from tailmix.fitting.families import Family, factors_of, family_and_order
 from tailmix.fitting.parameters import Freedom, Parameters
 from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
@@ -65,7 +65,7 @@ def parse(
     if mu.shape not in ((), (d,)):
         raise ValueError(f"mu must be a scalar or have shape ({d},), got {mu.shape}")
     init = _law_option(getattr(init, "dist", init), "init", d, dtype)
-    if init is not None and _factors_of(init) != factors:
+    if init is not None and factors_of(init) != factors:
         raise ValueError("init must have the form of dispersion that diagonal and factors ask for")
     if shrinkage is not None:
         shrinkage = positive(shrinkage, "shrinkage").astype(dtype).reshape(())
@@ -97,10 +97,6 @@ def _law_option(law: Any, name: str, d: int, dtype: Any) -> Any:
     ):
         raise ValueError(f"{name} must be one GH law of dimension {d}, got {law!r}")
     return jax.tree.map(lambda leaf: leaf.astype(dtype), law)
-
-
-def _factors_of(law: NormalMixture) -> int | None:
-    return law.dispersion.loadings.shape[-1] if isinstance(law.dispersion, LowRank) else None
 
 
 def pose(source: Source, survey: Survey, options: Options) -> Problem:
@@ -137,7 +133,9 @@ def starting_point(survey: Survey, options: Options) -> Parameters:
         start = start._replace(shape=jnp.where(unfit, shape, start.shape))
     # Nor can it leave gamma = 0 when the posterior of Y has no mean there.
     stuck = (freedom.edge < 0) & (jnp.sinh(start.shape[0]) > -0.6) & ~freedom.symmetric
-    gamma = jnp.where(stuck & (start.gamma == 0), jnp.exp(start.whitening.log_scale - 9), start.gamma)
+    gamma = jnp.where(
+        stuck & (start.gamma == 0), jnp.exp(start.whitening.log_scale - 9), start.gamma
+    )
     start = start._replace(mu=jnp.where(freedom.fixed_mu, options.mu, start.mu), gamma=gamma)
     return choose(survey.valid, start, jax.tree.map(lambda x: x * jnp.nan, start))
 

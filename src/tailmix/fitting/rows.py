@@ -56,7 +56,9 @@ class Rows(eqx.Module):
             return term(x, jnp.where(fresh, weights, 0), *arguments, **options)
 
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0))
-        return lax.scan(lambda sums, i: (add(sums, block(i)), None), (zero, zero), jnp.arange(count))[0][0]
+        return lax.scan(
+            lambda sums, i: (add(sums, block(i)), None), (zero, zero), jnp.arange(count)
+        )[0][0]
 
     def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
         return lax.while_loop(going, body, state)

@@ -1,4 +1,4 @@
-"""A conjugate prior: `strength` complete rows whose averages are a target's expectation coordinates."""
+"""A conjugate prior: complete rows whose averages are a target's expectation coordinates."""
 
 from typing import NamedTuple
 

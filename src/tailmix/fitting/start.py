@@ -45,7 +45,12 @@ def _scatter(x: Array, weights: Array, centre: Array, scale: Array, basis: Array
     # A row of ones gives the sums that centre the scatter.
     standard = jnp.concatenate([standard, jnp.ones_like(weights)[None]])
     right = standard.T if basis is None else matmul(standard[:-1].T, basis)
-    counts = weights, weights > 0, absent.sum(0) * (weights > 0), ~(weights >= 0) | jnp.isinf(x).any(1)
+    counts = (
+        weights,
+        weights > 0,
+        absent.sum(0) * (weights > 0),
+        ~(weights >= 0) | jnp.isinf(x).any(1),
+    )
     counts = jnp.stack([count.astype(x.dtype) for count in counts]).sum(1)
     return matmul(standard * trust, right), matmul(jnp.square(standard[:-1]), trust), counts
 
@@ -74,9 +79,13 @@ def survey(source: Source, zero: Array, factors: int | None, shrunk: bool) -> Su
     return Survey(centre, whitening, weight, rows, missing_cells, *flags)
 
 
-def _full(source: Source, centre: Array, scale: Array, shrunk: bool) -> tuple[Whitening, Array, Array]:
+def _full(
+    source: Source, centre: Array, scale: Array, shrunk: bool
+) -> tuple[Whitening, Array, Array]:
     moments, _, counts = source.total(_scatter, centre, scale, None)
-    scatter = (moments - jnp.outer(moments[-1], moments[-1] / moments[-1, -1]))[:-1, :-1] / counts[0]
+    scatter = (moments - jnp.outer(moments[-1], moments[-1] / moments[-1, -1]))[:-1, :-1] / counts[
+        0
+    ]
     if shrunk:
         scatter = (scatter + jnp.diag(diagonal(scatter))) / 2
     # The ridge keeps the factor defined, so that its pivots show which column depends on others.

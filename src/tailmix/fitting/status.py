@@ -1,6 +1,7 @@
 """How a fit ended, and what to do about it."""
 
 import enum
+import warnings
 
 
 class FitWarning(UserWarning):
@@ -24,7 +25,7 @@ class Status(enum.IntEnum):
         return f"Status.{self.name}"
 
 
-ADVICE = {
+_ADVICE = {
     Status.NORMAL_LIMIT: (
         "the tails of the data are no heavier than normal, so the result is the normal law in this "
         "family's form. Use family='normal'."
@@ -54,3 +55,9 @@ ADVICE = {
         "floating-point type, or leave out init."
     ),
 }
+
+
+def warn(status: Status) -> None:
+    """Tell the caller of a fitting function what a status other than convergence means."""
+    if status != Status.CONVERGED:
+        warnings.warn(f"fit status is '{status}': {_ADVICE[status]}", FitWarning, stacklevel=3)

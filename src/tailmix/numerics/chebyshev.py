@@ -24,7 +24,11 @@ def knots(edges: Array, terms: int) -> Array:
 
 
 def sample(
-    function: Callable[[Array], Sequence[Array]], edges: Array, terms: int, first: Array, last: Array
+    function: Callable[[Array], Sequence[Array]],
+    edges: Array,
+    terms: int,
+    first: Array,
+    last: Array,
 ) -> Sequence[Array]:
     """The function at `knots`. On a CPU, only the panels first to last are filled."""
     points = knots(edges, terms)

@@ -37,7 +37,7 @@ def peak(p: Array, a: Array, b: Array) -> Array:
 
 def log_height(p: Array, a: Array, b: Array, y: Array, c: Array) -> Array:
     """The log of y^p exp(-(a y + b / y) / 2), less its value at c."""
-    return p * log_ratio(y, c) - (a * (y - c) - b / c * ((y - c) / y)) / 2
+    return p * log_ratio(y, c) - (a * (y - c) - b / c * jnp.maximum((y - c) / y, -largest(y))) / 2
 
 
 def log_width(p: Array, a: Array, b: Array) -> Array:
@@ -61,10 +61,12 @@ def _by_general_rule(p: Array, a: Array, b: Array, degree: int) -> list[Array]:
     width, moments = trapezoid.integrate(
         Peak.of(jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)),
         degree,
-        lambda node: [node.monomial(*index, log_c) for index in wanted],
+        lambda node: [node.monomial(i, j, k, log_c) for i, j, k in wanted],
     )
     found = cumulants({(i, j, k): x * c**j for (i, j, k), x in zip(wanted, moments, strict=True)})
-    swapped = [jnp.where(mirrored, (-1) ** i * found[i, k, j], found[i, j, k]) for i, j, k in wanted]
+    swapped = [
+        jnp.where(mirrored, (-1) ** i * found[i, k, j], found[i, j, k]) for i, j, k in wanted
+    ]
     return [width, *swapped]
 
 

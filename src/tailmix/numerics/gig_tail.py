@@ -40,7 +40,7 @@ class LogGIG(NamedTuple):
         slope = tangent_only(right - left - p)
         return LogGIG(*jnp.broadcast_arrays(-log_width(p, a, b), slope, right, left))
 
-    def mirrored(self, where: Array) -> "LogGIG":
+    def mirrored(self, where: Array | np.ndarray) -> "LogGIG":
         """The function of -u, in the chosen elements."""
         level, slope, right, left = self
         swapped = jnp.where(where, left, right), jnp.where(where, right, left)

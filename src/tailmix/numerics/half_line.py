@@ -1,4 +1,4 @@
-"""Gauss-Legendre quadrature of a GIG kernel, times a mild factor, along a stretch where it falls."""
+"""Gauss-Legendre quadrature of a GIG kernel, times a mild factor, where the kernel falls."""
 
 import functools
 from collections.abc import Callable
@@ -17,8 +17,9 @@ _legendre = functools.cache(np.polynomial.legendre.leggauss)
 def reach(right: Array, left: Array, slope: Array) -> Array:
     """The x past which exp(-right (e^x - 1 - x) - left (e^-x - 1 + x) - slope x) is negligible."""
     right, left, slope = frozen((right, left, jnp.maximum(slope, 0)))
-    # A derivative weights the integrand by e^x, so the window allows for slower decay.
-    tilt, depth = jnp.minimum(0.98 * (slope + left), 2), negligible_drop(slope) + 5
+    # A derivative weights the integrand by e^(x/2) or more, so the window allows for slower decay.
+    tilt = jnp.where(slope + left > 0.5, jnp.minimum(0.98 * (slope + left), 2), 0)
+    depth = negligible_drop(slope) + 5
     curved = jnp.minimum(growth_reach(right, depth), decay_reach(slope + left - tilt, depth))
     return jnp.minimum(curved, depth / jnp.maximum(slope - tilt, 0))
 

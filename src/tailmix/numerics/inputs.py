@@ -25,13 +25,22 @@ def as_numbers(value: Numbers, name: str) -> Any:
         value = jnp.asarray(value)
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.floating):
         return value
-    if hasattr(value, "columns") and hasattr(value, "iloc"):  # pandas, without importing it
-        columns = [as_numbers(x, f"column {label!r} of {name}") for label, x in value.items()]
-        return np.stack(columns, axis=-1) if columns else np.empty(value.shape)
+    if is_frame(value):
+        return _frame_array(value, name)
     try:
         return _real_array(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers only: {error}") from None
+
+
+def is_frame(value: Any) -> bool:
+    """Whether this is a pandas DataFrame, found without importing pandas."""
+    return hasattr(value, "columns") and hasattr(value, "iloc")
+
+
+def _frame_array(frame: Any, name: str) -> np.ndarray:
+    columns = [as_numbers(column, f"column {label!r} of {name}") for label, column in frame.items()]
+    return np.stack(columns, axis=-1) if columns else np.empty(frame.shape)
 
 
 def _real_array(value: Numbers) -> Any:

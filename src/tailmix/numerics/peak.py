@@ -44,7 +44,8 @@ class Peak(NamedTuple):
         # Above the mode, drop(u) >= curvature (cosh u - 1).
         root = jnp.sqrt(self.curvature)
         above = 2 * jnp.log1p(
-            (math.sqrt(depth / 2) + depth / 2 / (root + jnp.sqrt(self.curvature + depth / 2))) / root
+            (math.sqrt(depth / 2) + depth / 2 / (root + jnp.sqrt(self.curvature + depth / 2)))
+            / root
         )
         # Below it, drop(-u) >= curvature u^2 / (2 + u), and a moment grows like e^(tilt u).
         # At z = 0 only the moments with tilt < v exist. One that barely does would stretch the

@@ -18,21 +18,26 @@ class _Search(NamedTuple):
     high: Array
     size: Array  # of the function before the last Newton step
     done: Array
-    count: Array
+    steps: Array
 
 
 def _between(low: Array, high: Array) -> Array:
     """Bisection, on a log scale if the root may be very close to zero, where laws have poles."""
     near, far = jnp.minimum(abs(low), abs(high)), jnp.maximum(abs(low), abs(high))
-    geometric = jnp.sqrt(jnp.maximum(jnp.maximum(near, far**3 / 100), smallest(far))) * jnp.sqrt(far)
-    one_sided = jnp.where((far > 16 * near) & (far < 1), jnp.sign(low + high) * geometric, (low + high) / 2)
+    geometric = jnp.sqrt(jnp.maximum(jnp.maximum(near, far**3 / 100), smallest(far))) * jnp.sqrt(
+        far
+    )
+    one_sided = jnp.where(
+        (far > 16 * near) & (far < 1), jnp.sign(low + high) * geometric, (low + high) / 2
+    )
     return jnp.where((low < 0) & (high > 0), 0, one_sided)
 
 
 def increasing_root(function: Callable[[Array], tuple[Array, Array]], start: Array) -> Array:
     """The zero of an increasing function, by Newton steps inside a shrinking bracket.
 
-    The function gives its value and its slope. It should be a difference of logarithms, so that its own size measures the error.
+    The function gives its value and its slope. It should be a difference of logarithms, so that
+    its own size measures the error.
     """
 
     def solve(_: object, start: Array) -> Array:
@@ -44,16 +49,18 @@ def increasing_root(function: Callable[[Array], tuple[Array, Array]], start: Arr
             # Convergence is quadratic, so the step after this one would be below rounding.
             last = (size < epsilon(x) ** 0.6) | (newton == x) & (slope < largest(x) ** 0.25)
             bracketed = jnp.isfinite(high - low)
-            trusted = (newton > low) & (newton < high) & (last | ~bracketed | (size < state.size / 2))
+            trusted = (
+                (newton > low) & (newton < high) & (last | ~bracketed | (size < state.size / 2))
+            )
             safe = jnp.where(bracketed, _between(low, high), x - jnp.sign(value) * (1 + jnp.abs(x)))
             new = jnp.where(trusted, newton, jnp.where(last, x, safe))
             done = state.done | last | ~((new > low) & (new < high))
             size = jnp.where(trusted, size, jnp.inf)
-            return _Search(jnp.where(state.done, x, new), low, high, size, done, state.count + 1)
+            return _Search(jnp.where(state.done, x, new), low, high, size, done, state.steps + 1)
 
         wide = jnp.full_like(start, jnp.inf)
         state = _Search(start, -wide, wide, wide, jnp.isnan(start), jnp.zeros((), int))
-        return lax.while_loop(lambda s: ~s.done.all() & (s.count < _MOST_STEPS), step, state).x
+        return lax.while_loop(lambda s: ~s.done.all() & (s.steps < _MOST_STEPS), step, state).x
 
     def divide(linear: Callable[[Array], Array], y: Array) -> Array:
         return y / linear(jnp.ones_like(y))

@@ -16,7 +16,10 @@ from tailmix.numerics.elementary import is_double, largest, smallest
 
 _POINTS_TO_PAY = 256
 # Terms a panel, and the inner edges of the panels in log(z / max(v, 1)).
-_DOUBLE = 16, (-350, -170, -84, -42, -21, -11, -6, -3.3, -1.8, -0.8, 0, 0.8, 1.8, 3.3, 6, 11, 20, 36)
+_DOUBLE = (
+    16,
+    (-350, -170, -84, -42, -21, -11, -6, -3.3, -1.8, -0.8, 0, 0.8, 1.8, 3.3, 6, 11, 20, 36),
+)
 _SINGLE = 9, (-42, -21, -11, -6, -3.3, -1.8, -0.8, 0, 0.8, 1.8, 3.3, 6, 11, 20)
 
 
@@ -33,7 +36,7 @@ def tabulated(
     centre, order = jnp.log(jnp.maximum(v, 1)), v[..., None]
     # The first panel stands for z = 0: all its knots are there.
     offsets = np.array([2 * bottom, bottom, *inner, top], z.dtype)
-    edges = offsets + centre[..., None] * np.isin(offsets, np.array(inner, z.dtype))
+    edges = centre[..., None] * np.isin(offsets, np.array(inner, z.dtype)) + offsets
     log_z = jnp.log(z)
     offset = jnp.where(z + v >= 0, log_z - centre, 0)  # a NaN would hide the range
 

@@ -54,7 +54,9 @@ def log_tail_from(far_side: FarSide, frame: Callable[[Any], tuple[Array, Array]]
     def _(size: int, batched: Any, *arguments: Any) -> tuple[Array, bool]:
         pairs = list(zip(jax.tree.leaves(arguments), jax.tree.leaves(batched), strict=True))
         rank = max(x.ndim - flag for x, flag in pairs)
-        leaves = [jnp.expand_dims(x, range(1, rank + 2 - x.ndim)) if flag else x for x, flag in pairs]
+        leaves = [
+            jnp.expand_dims(x, range(1, rank + 2 - x.ndim)) if flag else x for x, flag in pairs
+        ]
         law, x, upper = jax.tree.structure(arguments).unflatten(leaves)
         law = jax.tree.structure(law).unflatten(jnp.broadcast_arrays(*jax.tree.leaves(law)))
         return fast(law, x, upper), True

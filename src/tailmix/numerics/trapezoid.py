@@ -63,7 +63,9 @@ def integrate(peak: Peak, degree: int, terms: Callable[[Node], Tree]) -> tuple[A
         up, down = exp_excess(u)
         log_mirror = jnp.where(folded, -2 * peak.v * t, -jnp.inf)
         mirror_rise = fold * (down - u) + fold_excess
-        node = Node(u, t, peak.alpha * up + peak.beta * down, log_mirror, up + u, down - u, mirror_rise)
+        node = Node(
+            u, t, peak.alpha * up + peak.beta * down, log_mirror, up + u, down - u, mirror_rise
+        )
         spacing = 1 + stretch * rest * (1 - rest / 2)
         return jax.tree.map(lambda term: spacing * term, (node.monomial(0, 0, 0), terms(node)))
 

@@ -1,0 +1,45 @@
+"""Goodness of fit, through the probability integral transform."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from tailmix.distributions.gh import GH
+from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.numerics.inputs import Numbers, as_numbers
+
+
+class GoodnessOfFit(NamedTuple):
+    transformed: Array  # cdf(x), which is uniform if the law is right
+    kolmogorov_smirnov: Array
+    anderson_darling: Array
+
+
+def column_laws(law: Any) -> Any:
+    """The law, or that of a fit; for a vector, the batch of its coordinates' scalar laws."""
+    law = getattr(law, "dist", law)
+    if isinstance(law, MultivariateGH):
+        return GH._unchecked(law.mu, law.gamma, law._diagonal(), law.mixing)
+    return law
+
+
+def goodness_of_fit(law: Any, x: Numbers) -> GoodnessOfFit:
+    """Compare the rows of x with a law or a fit, column by column. NaN cells are left out.
+
+    Tabulated critical values assume a law that was not fitted to x; otherwise they are too lenient.
+    """
+    x, law = jnp.asarray(as_numbers(x, "x")), getattr(law, "dist", law)
+    if x.ndim == 0 or x.shape[1:] != law.event_shape:
+        raise ValueError(f"x must have one event of shape {law.event_shape} a row, got {x.shape}")
+    below, above = column_laws(law).log_cdf(x), column_laws(law).log_sf(x)
+    n = (~jnp.isnan(x)).sum(0)
+    rank = jnp.arange(1, len(x) + 1).reshape(-1, *[1] * (x.ndim - 1))
+    # Sorting puts NaN last, after the n ranks that count.
+    rising, falling = jnp.sort(below, axis=0), -jnp.sort(-above, axis=0)
+    distance = jnp.abs(jnp.exp(rising) - (rank - 0.5) / n) + 0.5 / n
+    terms = (2 * rank - 1) / n * rising + (2 * (n - rank) + 1) / n * falling + 1
+    used = rank <= n
+    return GoodnessOfFit(
+        jnp.exp(below), distance.max(0, where=used, initial=0), -terms.sum(0, where=used)
+    )

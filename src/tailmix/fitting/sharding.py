@@ -1,0 +1,27 @@
+"""Spreading rows over all devices, when their number need not divide evenly."""
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from tailmix.fitting.data import read_arrays
+from tailmix.numerics.inputs import Numbers
+
+
+def shard_rows(x: Numbers, weights: Numbers = None) -> tuple[Array, Array]:
+    """(x, weights) for `fit`, split by rows over every device and padded with rows of no weight.
+
+    After `jax.distributed.initialize`, every process calls this with its own rows.
+    """
+    x, weights = map(np.asarray, read_arrays(x, weights))
+    most, devices = len(x), jax.local_device_count()
+    if jax.process_count() > 1:
+        from jax.experimental.multihost_utils import process_allgather
+
+        most = int(np.max(process_allgather(np.array(most))))
+    extra = -(-most // devices) * devices - len(x)
+    padded = np.concatenate([x, np.repeat(x[:1], extra, axis=0)]), np.pad(weights, (0, extra))
+    sharding = NamedSharding(Mesh(np.array(jax.devices()), "rows"), PartitionSpec("rows"))
+    x, weights = (jax.make_array_from_process_local_data(sharding, array) for array in padded)
+    return x, weights

@@ -1,0 +1,12 @@
+"""Other libraries' conventions, and saved files. Optional imports live here alone."""
+
+from typing import Any
+
+from tailmix.distributions.law import Law
+
+
+def to_numpyro(law: Law) -> Any:
+    """The law as a NumPyro distribution, for an observed or a latent site."""
+    from tailmix.interop.numpyro_sites import site
+
+    return site(law)

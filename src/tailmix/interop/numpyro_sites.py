@@ -1,0 +1,111 @@
+"""Laws as NumPyro distributions."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from numpyro.distributions import Delta, Distribution, biject_to, constraints
+from numpyro.distributions.transforms import ParameterFreeTransform
+from numpyro.distributions.util import validate_sample
+
+from tailmix.distributions.joint import JointGH
+from tailmix.distributions.law import Law
+from tailmix.distributions.mixing import Mixing, PointMass
+from tailmix.distributions.mixture import NormalMixture
+
+
+class _EndsPositive(constraints.ParameterFreeConstraint):
+    """Vectors whose last element is positive: (x, y), or (mean, precision)."""
+
+    event_dim = 1  # pyright: ignore[reportAssignmentType]
+
+    def __call__(self, x: Any) -> Array:
+        return jnp.isfinite(x).all(-1) & (x[..., -1] > 0)
+
+    def feasible_like(self, prototype: Any) -> Array:
+        return jnp.ones_like(prototype)
+
+
+class _ExpOfLast(ParameterFreeTransform):
+    @property
+    def domain(self) -> Any:
+        return constraints.real_vector
+
+    @property
+    def codomain(self) -> Any:
+        return _EndsPositive()
+
+    def __call__(self, x: Any) -> Array:
+        return jnp.asarray(x).at[..., -1].set(jnp.exp(x[..., -1]))
+
+    def _inverse(self, y: Any) -> Array:
+        return jnp.asarray(y).at[..., -1].set(jnp.log(y[..., -1]))
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Array:
+        return x[..., -1]
+
+
+biject_to.register(_EndsPositive, lambda _: _ExpOfLast())
+
+
+class Site(Distribution):
+    """A law of this library, with reparameterised draws. A joint law's event is (x..., y)."""
+
+    pytree_data_fields = ("law",)
+
+    def __init__(self, law: Any, *, validate_args: bool | None = None) -> None:
+        self.law = law
+        event_shape = (law.law.dimension + 1,) if isinstance(law, JointGH) else law.event_shape
+        super().__init__(law.batch_shape, event_shape, validate_args=validate_args)
+
+    @property
+    def support(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+        if isinstance(self.law, NormalMixture):
+            return constraints.real_vector if self.event_shape else constraints.real
+        return constraints.positive if isinstance(self.law, Mixing) else _EndsPositive()
+
+    @property
+    def has_rsample(self) -> bool:
+        return True
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        draws = self.law.sample(key, sample_shape)
+        if isinstance(self.law, JointGH):
+            x, y = draws
+            return jnp.concatenate([x.reshape(*y.shape, -1), y[..., None]], axis=-1)
+        return draws
+
+    @validate_sample
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        if isinstance(self.law, JointGH):
+            x = value[..., :-1] if self.law.event_shape else value[..., 0]
+            return self.law.log_prob(x, value[..., -1])
+        return self.law.log_prob(value)
+
+    def _method(self, name: str) -> Any:
+        if not callable(getattr(type(self.law), name, None)):
+            raise NotImplementedError(f"{type(self.law).__name__} has no {name}")
+        return getattr(self.law, name)
+
+    @property
+    def mean(self) -> Array:
+        return self._method("mean")()
+
+    @property
+    def variance(self) -> Array:
+        return self._method("variance")()
+
+    def entropy(self) -> Array:
+        return self._method("entropy")()
+
+    def cdf(self, value: Any) -> Array:
+        return self._method("cdf")(value)
+
+    def icdf(self, q: Any) -> Array:
+        return self._method("icdf")(q)
+
+
+def site(law: Law) -> Distribution:
+    if not isinstance(law, Law):
+        raise ValueError(f"law must be a distribution of this library, got {law!r}")
+    return Delta(law.value) if isinstance(law, PointMass) else Site(law)

@@ -1,0 +1,121 @@
+"""Saved laws and fits.
+
+A file is a NumPy .npz archive. Its entry "manifest" is JSON that gives the format version and the
+tree of objects, and each array is an entry of its own. Nothing is pickled.
+"""
+
+import dataclasses
+import json
+import os
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tailmix.distributions.dispersion import Diagonal, LowRank
+from tailmix.distributions.gh import GH
+from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
+from tailmix.distributions.joint import JointGH
+from tailmix.distributions.law import Law, Record
+from tailmix.distributions.mixing import PointMass
+from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.distributions.normal_gamma import NormalGamma
+from tailmix.fitting.families import Family
+from tailmix.fitting.result import Fit
+
+FORMAT_VERSION = 1
+_MIXING = GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian, PointMass
+_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Diagonal, LowRank, Fit, Family
+_TYPES: dict[str, Any] = {kind.__name__: kind for kind in _MIXING + _OTHERS}
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    TypeError,
+    ValueError,
+    NotImplementedError,
+)
+
+
+def _field_names(kind: Any) -> list[str]:
+    return list(kind._fields) if kind is Family else [f.name for f in dataclasses.fields(kind)]
+
+
+def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
+    """Write a law or a fit, bit for bit. An existing file is replaced only by a complete one."""
+    if type(value) not in _TYPES.values() or not isinstance(value, Law | Fit):
+        raise ValueError(
+            f"can save only a law or a fit of this library, got {type(value).__name__}"
+        )
+    arrays: dict[str, Any] = {}
+
+    def describe(node: Any) -> Any:
+        if type(node) in _TYPES.values():
+            fields = {name: describe(getattr(node, name)) for name in _field_names(type(node))}
+            return {"type": type(node).__name__, "fields": fields}
+        if isinstance(node, jax.Array | np.ndarray | np.generic | float):
+            array = np.asarray(node)
+            # NumPy's format has no bfloat16, which float32 holds exactly.
+            arrays[name := str(len(arrays))] = (
+                array.astype(np.float32) if array.dtype.kind == "V" else array
+            )
+            return {"array": name, "dtype": array.dtype.name, "weak": jax.typeof(node).weak_type}
+        return node
+
+    manifest = json.dumps(
+        {"format": "tailmix", "version": FORMAT_VERSION, "value": describe(value)}
+    )
+    path = Path(path).resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tailmix-") as folder:
+        with open(draft := Path(folder, path.name), "wb") as file:
+            np.savez(file, manifest=manifest, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def load(path: str | os.PathLike[str], *, to_float32: bool = False) -> Any:
+    """Read what `save` wrote. With x64 off, float64 values are an error unless `to_float32`."""
+    damaged = f"{path} is damaged, or is not a tailmix file"
+    with open(path, "rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file))
+            manifest = json.loads(str(arrays["manifest"]))
+            newer = manifest["format"] == "tailmix" and manifest["version"] > FORMAT_VERSION
+        except (*_DAMAGE, OSError, RuntimeError) as error:
+            raise ValueError(f"{damaged}: {error}") from None
+    if newer:
+        raise ValueError(
+            f"{path} has format version {manifest['version']}, and this release reads up to "
+            f"version {FORMAT_VERSION}. Upgrade tailmix."
+        )
+    double = any(array.dtype == np.float64 for array in arrays.values())
+    if double and not to_float32 and jnp.result_type(float) != np.float64:
+        raise ValueError(
+            f"{path} holds float64 values, which JAX would round because x64 is off. Call "
+            "jax.config.update('jax_enable_x64', True), or pass to_float32=True."
+        )
+
+    def build(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return tuple(node) if isinstance(node, list) else node
+        if "array" in node:
+            array = arrays[node["array"]].astype(jnp.dtype(node["dtype"]))
+            if to_float32 and array.dtype == np.float64:
+                return jnp.asarray(array.astype(np.float32))
+            weak = node["weak"] and array.ndim == 0 and jnp.result_type(array.item()) == array.dtype
+            return jnp.asarray(array.item() if weak else array)
+        kind = _TYPES[node["type"]]
+        values = [build(node["fields"][name]) for name in _field_names(kind)]
+        return kind._unchecked(*values) if issubclass(kind, Record) else kind(*values)
+
+    try:
+        return build(manifest["value"])
+    except _DAMAGE as error:
+        raise ValueError(f"{damaged}: {error!r}") from None

@@ -1,0 +1,144 @@
+"""Pictures of laws and fits. Each function draws on the axes it is given, or on new ones, and
+returns them. This module needs the extra `plot`."""
+
+from typing import Any
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.distributions.normal_gamma import NormalGamma
+from tailmix.fitting.data import column_labels
+from tailmix.fitting.result import Fit
+from tailmix.numerics.inputs import Numbers, as_numbers
+
+_DATA, _LAW = "0.62", "C0"
+_MASSES = np.array([0.99, 0.9, 0.5])  # that contours enclose
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _table(law: Any, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
+    """The law itself, x with one column for each of its coordinates, and their names."""
+    names, law = column_labels(x) or getattr(law, "columns", None), getattr(law, "dist", law)
+    x = np.asarray(as_numbers(x, "x"))
+    if x.ndim == 0 or x.shape[1:] != law.event_shape:
+        raise ValueError(f"x must have one event of shape {law.event_shape} a row, got {x.shape}")
+    default = [f"x[{i}]" for i in range(x.shape[1])] if x.ndim > 1 else ["x"]
+    return law, x.reshape(len(x), -1), list(names or default)
+
+
+def _column(law: Any, x: Numbers, column: int | str | None) -> tuple[Any, np.ndarray, str]:
+    law, x, names = _table(law, x)
+    choices = {None: 0} if len(names) == 1 else {}
+    choices = {**choices, **{key: i for i, name in enumerate(names) for key in (i, name)}}
+    if column not in choices:
+        raise ValueError(f"column must be one of {names} or its index, got {column!r}")
+    index = choices[column]
+    law = law.marginal(index) if isinstance(law, MultivariateGH) else law
+    return law, x[~np.isnan(x[:, index]), index], names[index]
+
+
+def _literal(name: str) -> str:
+    """Matplotlib would read text between dollar signs as mathematics."""
+    return name.replace("$", r"\$")
+
+
+def histogram(
+    law: Any, x: Numbers, ax: Axes | None = None, *, log: bool = False, bins: int = 80,
+    column: int | str | None = None,
+) -> Axes:  # fmt: skip
+    """A histogram of x under the density of a law or a fit. `log` shows the tails."""
+    label = getattr(law, "family", "law")
+    (law, x, name), ax = _column(law, x, column), _axes(ax)
+    heights, edges = np.histogram(x, bins, density=True)
+    grid = np.linspace(edges[0], edges[-1], 600)
+    ax.stairs(heights, edges, fill=True, color=_DATA, label="data")
+    ax.plot(grid, law.prob(grid), color=_LAW, label=label)
+    if log:
+        ax.set_yscale("log")
+        ax.set_ylim(bottom=heights[heights > 0].min() / 10)
+    ax.set(xlabel=_literal(name), ylabel="density")
+    ax.legend(frameon=False)
+    return ax
+
+
+def qq(law: Any, x: Numbers, ax: Axes | None = None, *, column: int | str | None = None) -> Axes:
+    """The sorted data against the quantiles of a law or a fit."""
+    (law, x, name), ax = _column(law, x, column), _axes(ax)
+    ax.plot(
+        law.icdf((np.arange(len(x)) + 0.5) / len(x)), np.sort(x), ".", color="0.35", markersize=4
+    )
+    ax.axline((x.mean(), x.mean()), slope=1, color=_LAW, linewidth=1)
+    ax.set(xlabel="quantile of the law", ylabel=_literal(name))
+    return ax
+
+
+def _draw_contours(ax: Axes, x: np.ndarray, y: np.ndarray, law: Any, color: str) -> None:
+    """Contours around `_MASSES` of the law, with levels found from its own draws."""
+    levels = np.quantile(law.log_prob(law.sample(jax.random.key(0), 20_000)), 1 - _MASSES)
+    heights = law.log_prob(np.stack(np.meshgrid(x, y), axis=-1))
+    ax.contour(
+        x, y, heights, levels=levels, colors=color, linestyles=[":", "--", "-"], linewidths=1.2
+    )
+
+
+def contours(law: Any, x: Numbers, axes: Any = None) -> Any:
+    """Each pair of columns under the contours that hold 50%, 90% and 99% of the law.
+
+    The axes are a square array of side d - 1.
+    """
+    law, x, names = _table(law, x)
+    side = len(names) - 1
+    if side < 1:
+        raise ValueError("contours need a law of at least two coordinates")
+    if axes is None:
+        size = 1.5 + 2.2 * side
+        axes = plt.subplots(
+            side, side, figsize=(size, size), layout="constrained", sharex="col", sharey="row"
+        )[1]
+    axes = np.reshape(axes, (side, side))
+    low, high = np.nanmin(x, 0), np.nanmax(x, 0)
+    grids = np.linspace(low - (high - low) / 20, high + (high - low) / 20, 150).T
+    for (row, column), ax in np.ndenumerate(axes):
+        if column > row:
+            ax.set_axis_off()
+            continue
+        ax.plot(x[:, column], x[:, row + 1], ".", color=_DATA, markersize=2, zorder=0)
+        _draw_contours(ax, grids[column], grids[row + 1], law.marginal([column, row + 1]), _LAW)
+        ax.set(
+            xlabel=_literal(names[column]) * (row == side - 1),
+            ylabel=_literal(names[row + 1]) * (column == 0),
+        )
+    return axes
+
+
+def history(fit: Fit, ax: Axes | None = None) -> Axes:
+    """How far below its final value the log-likelihood was after each pass."""
+    if fit.history is None:
+        raise ValueError("the fit has no history; make it with history=True")
+    values, ax = np.asarray(fit.history)[: int(fit.steps)], _axes(ax)
+    gap = values.max() - values
+    ax.semilogy(np.flatnonzero(gap > 0) + 1, gap[gap > 0], "o-", color=_LAW, markersize=3)
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="pass over the data", ylabel="log-likelihood still to gain")
+    return ax
+
+
+def prior_posterior(prior: NormalGamma, posterior: NormalGamma, ax: Axes | None = None) -> Axes:
+    """The contours that hold 50%, 90% and 99% of each law. An improper prior is left out."""
+    posterior._check_proper()
+    laws = [("prior", prior, "C1")] * bool(prior._is_proper()) + [("posterior", posterior, _LAW)]
+    ax, ends = _axes(ax), np.array([2e-4, 1 - 2e-4])
+    for label, law, color in laws:
+        marginals = law.mean_marginal(), law.precision_marginal()
+        means, precisions = (np.linspace(*m.icdf(ends).tolist(), num=200) for m in marginals)
+        _draw_contours(ax, means, precisions, law, color)
+        ax.plot([], [], color=color, label=label)
+    ax.set(xlabel="mean", ylabel="precision")
+    ax.legend(frameon=False)
+    return ax

@@ -1,0 +1,22 @@
+import os
+
+os.environ.setdefault("MPLBACKEND", "agg")
+# Test processes share one accelerator, so none may claim most of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_programs():
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def float32():
+    with jax.enable_x64(False):
+        yield
