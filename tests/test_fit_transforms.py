@@ -40,7 +40,6 @@ def test_implicit_gradients_in_data_weights_and_fixed_values():
 
 
 def test_gradients_on_a_boundary_in_the_normal_limit_and_at_a_spike():
-    """Any maximum matches the sample mean, so each point has weight 1 / n in the fitted mean."""
     rng = np.random.default_rng(3)
     light = rng.random(150)
     heavy = draw(300, gig=(-3.0, 0.0, 6.0), seed=1)
@@ -53,7 +52,10 @@ def test_gradients_on_a_boundary_in_the_normal_limit_and_at_a_spike():
     slopes, fits = jax.jit(jax.vmap(jax.grad(fitted_mean, has_aux=True)))(lanes)
     assert fits.status.tolist() == [tm.Status.CONVERGED, tm.Status.NORMAL_LIMIT, tm.Status.SPIKE]
     assert fits.dist.mixing.a[0] == 0
-    assert_close(300 * slopes[:2], 1, 1e-4)
+    step = 1e-4 * rng.normal(size=300)
+    expected = (fitted_mean(heavy + step)[0] - fitted_mean(heavy - step)[0]) / 2
+    assert_close(slopes[0] @ step, expected, 1e-3, floor=0)
+    assert_close(300 * slopes[1], 1, 1e-9)
     assert np.isnan(slopes[2]).all()
 
 

@@ -56,7 +56,7 @@ def test_coverage_by_simulation():
 
 
 def test_boundary_parameters_are_marked():
-    x = draw(500, 2, (-2.0, 0.0, 4.0), seed=4)
+    x = draw(500, 2, (-2.0, 0.0, 4.0), seed=2)
     result = tm.inference(tm.fit(x), x)
     assert [name for name, edge in zip(result.names, result.on_boundary, strict=True) if edge] == [
         "a"

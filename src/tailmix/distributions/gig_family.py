@@ -65,7 +65,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         y, width = jnp.where(inside, x, c), log_width(p, a, b)
         value = log_height(p, a, b, y, c) - width - jnp.log(y)
         # Only a gamma law with shape <= 1 has any density at zero.
-        at_zero = jnp.where(p == 1, jnp.log(jnp.where(p == 1, a, 1) / 2), (1 - p) * jnp.inf)
+        at_zero = jnp.where(p < 1, jnp.inf, jnp.where(p > 1, -jnp.inf, -jnp.log(c)))
         outside = jnp.where((x == 0) & (b == 0), at_zero, -jnp.inf)
         return jnp.where(inside | jnp.isnan(x + c), jnp.where(jnp.isnan(x), x, value), outside)
 

@@ -16,6 +16,7 @@ from jax import Array
 
 from tailmix.numerics.elementary import common_float
 from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+from tailmix.numerics.placement import on_any_mesh
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Shape = tuple[int, ...]
@@ -25,7 +26,7 @@ def compiled(method: Method) -> Method:
     """Jit a method whose arguments are numbers, with them and the law in one floating type."""
     signature = inspect.signature(method)
     names = list(signature.parameters)[1:]
-    jitted = jax.jit(functools.wraps(method)(lambda *values: method(*common_float(values))))
+    jitted = jax.jit(on_any_mesh(functools.wraps(method)(lambda *values: method(*common_float(values)))))
 
     @functools.wraps(method)
     def call(self: Any, *values: Numbers, **named: Numbers) -> Any:
@@ -49,6 +50,10 @@ class Record(eqx.Module):
         for field, value in zip(dataclasses.fields(cls), values, strict=True):
             object.__setattr__(law, field.name, value)
         return law
+
+    def __hash__(self) -> int:
+        # Arrays have no hash, and `jax.jit(law.log_prob)` needs one.
+        return id(self)
 
     def __repr__(self) -> str:
         def show(value: Any) -> str:

@@ -47,10 +47,13 @@ def init(start: Array) -> Climb:
     return Climb(start, probe, zero, ~no, jnp.array(0), infinity, pairs, no, no)
 
 
-def step(climb: Climb, trial: Probe, tolerance: Array, reach: Array) -> tuple[Climb, Array]:
+def step(
+    climb: Climb, trial: Probe, tolerance: Array, reach: Array, wait: Array
+) -> tuple[Climb, Array]:
     """Take in the probe of `point + move`. Also says whether that trial was kept.
 
-    No coordinate of a move exceeds that of the EM step by more than its `reach`.
+    No coordinate of a move exceeds that of the EM step by more than its `reach`. With `wait`, the
+    next move is plain EM.
     """
     old, move = climb.probe, climb.move
     usable = jnp.isfinite(trial.value + (trial.gradient * trial.em_step).sum())
@@ -69,7 +72,7 @@ def step(climb: Climb, trial: Probe, tolerance: Array, reach: Array) -> tuple[Cl
     # The last move is always an M-step, which lands exactly on a boundary.
     converged = settled & climb.plain & (climb.gain < tolerance)
     direction /= jnp.maximum(1, (jnp.abs(direction) / (reach + jnp.abs(trial.em_step))).max())
-    plain = lost | settled
+    plain = lost | settled | wait
     forward = Climb(
         point=climb.point + move,
         probe=trial,

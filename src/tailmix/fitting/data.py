@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, NamedSharding
 
 from tailmix.fitting.families import Family
 from tailmix.fitting.rows import Rows
@@ -35,12 +34,12 @@ def name_column(columns: Labels, index: int) -> str:
 
 def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
     """x and its weights in one floating type. Small data is kept on the host, to be padded."""
-    x = _partitioned_by_compiler(as_numbers(x, "x"))
+    x = as_numbers(x, "x")
     if np.ndim(x) not in (1, 2) or 0 in np.shape(x):
         raise ValueError(f"x must have shape (n,) or (n, d) and not be empty, got {np.shape(x)}")
     n, dtype = len(x), jnp.promote_types(jnp.result_type(x), jnp.float32)
     if weights is not None:
-        weights = _partitioned_by_compiler(as_numbers(weights, "weights"))
+        weights = as_numbers(weights, "weights")
         if np.shape(weights) != (n,):
             raise ValueError(f"weights must have shape ({n},), one a row, got {np.shape(weights)}")
         if not is_traced(weights) and not (valid := (weights >= 0) & (weights < np.inf)).all():
@@ -116,10 +115,3 @@ def fewest_rows(family: Family) -> int:
     return max(rank + 1 + (not family.symmetric), -(-family.parameter_count // family.d))
 
 
-def _partitioned_by_compiler(array: Any) -> Any:
-    """The same shards on a mesh with automatic axes, which leaves the sums over rows to XLA."""
-    sharding = None if is_traced(array) else getattr(array, "sharding", None)
-    if not isinstance(sharding, NamedSharding) or AxisType.Explicit not in sharding.mesh.axis_types:
-        return array
-    mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
-    return jax.device_put(array, NamedSharding(mesh, sharding.spec))

@@ -1,7 +1,7 @@
 """The accelerated EM loop, and the diagnosis of where it ends.
 
 A fit is up to three climbs. The first is the fit proper. If it runs into a spike, a second starts
-from the far side of the family with shorter steps. If it ends near the normal law, which no finite
+from the far side of the family with plain EM steps, which do not jump. If it ends near the normal law, which no finite
 parameters reach, the last fits that law exactly.
 """
 
@@ -24,7 +24,7 @@ from tailmix.numerics.blocks import together
 from tailmix.numerics.elementary import choose, epsilon
 
 FIRST, CAUTIOUS, NORMAL, DONE = range(4)
-_MOST_IDLE_STEPS = 30
+_MOST_IDLE_STEPS, _CAUTIOUS_STEPS = 30, 150
 
 
 class Problem(NamedTuple):
@@ -47,6 +47,7 @@ class State(NamedTuple):
     climb: Climb
     stage: Array
     steps: Array
+    began: Array  # the step at which this stage did
     idle: Array
     current: Outcome
     best: Outcome
@@ -59,7 +60,7 @@ def init(problem: Problem, history_length: int | None) -> State:
     history = (
         None if history_length is None else jnp.full(history_length, jnp.nan, climb.gain.dtype)
     )
-    return State(climb, _code(FIRST), _code(0), _code(0), nothing, nothing, history)
+    return State(climb, _code(FIRST), _code(0), _code(0), _code(0), nothing, nothing, history)
 
 
 def run(source: Source, problem: Problem, state: State, until: Array) -> State:
@@ -144,12 +145,12 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     status, doomed, slowness = diagnose(problem, model, sums)
     # Coordinates that are logarithms move by at most one at a time.
     free = jax.tree.map(lambda x: jnp.full_like(x, jnp.inf), point)
-    limit = jnp.where(state.stage == CAUTIOUS, 0.2, 1)
-    scales = free.whitening._replace(log_scale=limit + 0 * point.whitening.log_scale)
-    reach = ravel_pytree(free._replace(whitening=scales, shape=limit + 0 * point.shape))[0]
+    scales = free.whitening._replace(log_scale=jnp.ones_like(point.whitening.log_scale))
+    reach = ravel_pytree(free._replace(whitening=scales, shape=jnp.ones_like(point.shape)))[0]
 
+    wait = (state.stage == CAUTIOUS) & (state.steps < state.began + _CAUTIOUS_STEPS)
     probe = _probe(model, sums, problem.shrinkage)
-    climb, kept = accelerate.step(state.climb, probe, problem.tolerance / slowness, reach)
+    climb, kept = accelerate.step(state.climb, probe, problem.tolerance / slowness, reach, wait)
     # A first point that has a likelihood but no M-step has a singular scatter.
     first = (state.steps == 0) & jnp.isfinite(probe.value)
     status = jnp.where(kept, status, _code(Status.SINGULAR_DISPERSION))
@@ -171,7 +172,7 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     if history is not None:
         value = jnp.where(state.stage == NORMAL, state.best.objective, current.objective)
         history = history.at[state.steps].set(value, mode="drop")
-    state = State(climb, state.stage, steps, idle, current, state.best, history)
+    state = State(climb, state.stage, steps, state.began, idle, current, state.best, history)
     return together(choose(ended, _next_climb(problem, state, outcome, spent), state), up_to=1)
 
 
@@ -196,4 +197,6 @@ def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) 
     normal = point._replace(mu=jnp.where(freedom.fixed_mu, point.mu, point.mu + point.gamma))
     start = choose(retry, cautious, normal._replace(gamma=0 * point.gamma))
     climb = accelerate.init(ravel_pytree(start)[0])
-    return state._replace(climb=climb, stage=stage.astype(jnp.int32), idle=_code(0), best=best)
+    return state._replace(
+        climb=climb, stage=stage.astype(jnp.int32), began=state.steps, idle=_code(0), best=best
+    )

@@ -48,7 +48,7 @@ class Family(NamedTuple):
 
     @property
     def mixing_type(self) -> Any:
-        return FixedOrderGIG if self.name == "gh" and self.fixed_order else MIXING_TYPES[self.name]
+        return MIXING_TYPES[self.name]
 
     @property
     def edge(self) -> int:

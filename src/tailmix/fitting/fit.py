@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ from tailmix.fitting.start import Survey, survey
 from tailmix.fitting.status import FitWarning, Status, warn
 from tailmix.numerics.elementary import epsilon, frozen
 from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.placement import on_any_mesh
 
 
 def fit(
@@ -83,7 +85,7 @@ def fit(
     check_missing(source, model)
     length = max_steps if history else None
     if isinstance(source, Rows) and (is_traced(source, options) or is_traced(jnp.zeros(()))):
-        return _fit_traced(source, options, model, columns, gauge, length)
+        return _traced_fit(model, columns, gauge, length)(source, options)
 
     in_memory = isinstance(source, Rows)
     begin, run = (begin_compiled, _run_compiled) if in_memory else (_begin, em.run)
@@ -125,18 +127,26 @@ def _begin(
     return found, problem, em.init(problem, history_length)
 
 
-begin_compiled = jax.jit(_begin, static_argnums=(2, 3))
-_run_compiled = jax.jit(em.run)
+@jax.jit(static_argnums=(2, 3))
+def begin_compiled(rows: Rows, options: Options, *settings: Any) -> Any:
+    return on_any_mesh(lambda *values: _begin(*values, *settings))(rows, options)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+_run_compiled = jax.jit(on_any_mesh(em.run))
+
+
+@functools.cache
+def _traced_fit(*settings: Any) -> Callable[[Rows, Options], Fit]:
+    return jax.jit(on_any_mesh(functools.partial(_fit_traced, *settings)))
+
+
 def _fit_traced(
-    rows: Rows,
-    options: Options,
     model: Family,
     columns: Labels,
     gauge: Gauge,
     history_length: int | None,
+    rows: Rows,
+    options: Options,
 ) -> Fit:
     needed = 2 if options.shrinkage is not None else fewest_rows(model)
     if model.factors is not None and rows.missing is None:  # a NaN then spoils its own lane

@@ -40,6 +40,7 @@ def _scatter(x: Array, weights: Array, centre: Array, scale: Array, basis: Array
     """Sums for the scatter of standardised rows, or for its diagonal and its action on a basis."""
     absent = jnp.isnan(x.T)
     standard = jnp.where(absent | (weights == 0), 0, (x - centre).T / scale[:, None])
+    missing_cells = absent.sum(0) * (weights > 0)
     weights = jnp.where(absent.all(0), 0, weights)
     trust = weights / (0.8 + 0.2 * jnp.square(standard).mean(0))
     # A row of ones gives the sums that centre the scatter.
@@ -48,7 +49,7 @@ def _scatter(x: Array, weights: Array, centre: Array, scale: Array, basis: Array
     counts = (
         weights,
         weights > 0,
-        absent.sum(0) * (weights > 0),
+        missing_cells,
         ~(weights >= 0) | jnp.isinf(x).any(1),
     )
     counts = jnp.stack([count.astype(x.dtype) for count in counts]).sum(1)

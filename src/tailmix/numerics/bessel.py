@@ -13,6 +13,7 @@ from tailmix.numerics.elementary import common_float, is_double
 from tailmix.numerics.inputs import Numbers, as_numbers
 from tailmix.numerics.jet import cumulants, indices, with_jet
 from tailmix.numerics.peak import Peak
+from tailmix.numerics.placement import on_any_mesh
 from tailmix.numerics.summary import summary
 
 # The exponent at the peak, v asinh(v / z) - sqrt(v^2 + z^2), is zero at z / v = 0.6627434...
@@ -27,12 +28,12 @@ def log_kv(v: Numbers, z: Numbers) -> Array:
 
     z = 0 gives inf, z = inf gives -inf, and z < 0 or NaN gives NaN in that element.
     """
-    return _log_k(as_numbers(v, "v"), as_numbers(z, "z"), False)
+    return _log_kv(as_numbers(v, "v"), as_numbers(z, "z"))
 
 
 def log_kve(v: Numbers, z: Numbers) -> Array:
     """log K_v(z) + z, without the cancellation of that sum for large z."""
-    return _log_k(as_numbers(v, "v"), as_numbers(z, "z"), True)
+    return _log_kve(as_numbers(v, "v"), as_numbers(z, "z"))
 
 
 def _peak_exponent(peak: Peak) -> Array:
@@ -98,7 +99,6 @@ def _evaluate(v: Array, z: Array, *, degree: int, scaled: bool) -> list[Array]:
 _jet = with_jet("log_kv", _evaluate)
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def _log_k(v: Array, z: Array, scaled: bool) -> Array:
     v, z = common_float((v, z))
     finite_order, ordinary = jnp.isfinite(v), (z > 0) & (z < jnp.inf)
@@ -107,3 +107,7 @@ def _log_k(v: Array, z: Array, scaled: bool) -> Array:
     limit = jnp.where(z == jnp.inf, -jnp.inf, jnp.inf)
     defined = (z >= 0) & ~jnp.isnan(v)
     return jnp.where(defined, jnp.where(finite_order & ordinary, value, limit), jnp.nan)
+
+
+_log_kv = jax.jit(on_any_mesh(functools.partial(_log_k, scaled=False)))
+_log_kve = jax.jit(on_any_mesh(functools.partial(_log_k, scaled=True)))

@@ -69,6 +69,12 @@ def redo_where(
     *arguments: Array,
 ) -> tuple[Array, ...]:
     """Replace the wanted elements of `results`, at a cost that follows their number."""
+    if jax.device_count() > 1:  # picking elements out would gather sharded data on one device
+
+        def redo_all() -> list[Array]:
+            return [jnp.where(wanted, *pair) for pair in zip(kernel(*arguments), results, strict=True)]
+
+        return tuple(lax.cond(wanted.any(), redo_all, lambda: list(results)))
     shape, size = wanted.shape, wanted.size
     length = min(256 if on_cpu() else 65_536, size)
 

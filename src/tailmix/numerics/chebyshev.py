@@ -41,7 +41,7 @@ def sample(
         pairs = zip(samples, values, strict=True)
         return [lax.dynamic_update_slice_in_dim(*pair, panel * terms, axis=-1) for pair in pairs]
 
-    blank = [jnp.zeros_like(points) for _ in function.eval_shape(points[..., :terms])]
+    blank = [jnp.zeros_like(x, shape=points.shape) for x in function.eval_shape(points[..., :terms])]
     return lax.fori_loop(first, last + 1, fill, blank)
 
 

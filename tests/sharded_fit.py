@@ -1,0 +1,33 @@
+"""Run by test_sharding.py in fresh processes, because JAX fixes its devices at start-up."""
+
+import json
+import re
+import sys
+
+import jax
+import numpy as np
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_enable_x64", True)
+path, processes, index, port = sys.argv[1], *map(int, sys.argv[2:])
+jax.config.update("jax_num_cpu_devices", 4 // processes)
+if processes > 1:
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(address, processes, index, coordinator_bind_address=address)
+
+import tailmix as tm  # noqa: E402
+
+rows = np.load(path)
+x, weights = tm.shard_rows(np.split(rows, [301])[index] if processes > 1 else rows)
+fit = tm.fit(x, "nig", weights=weights)
+report = {"log_likelihood": float(fit.log_likelihood), "mu": fit.dist.mu.tolist()}
+if processes == 1:
+    mesh = jax.make_mesh((4,), ("rows",))
+    explicit = jax.device_put((x, weights), jax.NamedSharding(mesh, jax.P("rows")))
+    report["explicit"] = float(tm.fit(explicit[0], "nig", weights=explicit[1]).log_likelihood)
+    traced = jax.jit(lambda x, weights: tm.fit(x, "nig", weights=weights).log_likelihood)
+    program = traced.lower(x, weights).compile()
+    report["traced"] = float(program(x, weights))
+    pattern = r"= ([^=]*) (all-\w+|collective-permute|reduce-scatter)[-\w]*\("
+    report["collectives"] = re.findall(pattern, program.as_text())
+print(json.dumps(report))

@@ -1,0 +1,92 @@
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from support import REFERENCE, assert_close, draw, normal_part
+
+import tailmix as tm
+
+LAW = tm.MultivariateGH.nig(*normal_part(2), 1 / 3)
+
+
+def assert_identical(one, two):
+    assert jax.tree.structure(one) == jax.tree.structure(two)
+    for x, y in zip(jax.tree.leaves(one), jax.tree.leaves(two), strict=True):
+        assert jax.typeof(x) == jax.typeof(y) and np.asarray(x).tobytes() == np.asarray(y).tobytes()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        tm.GIG([0.1, 0.2], 1 / 3, 0.0),
+        tm.GH.student_t(np.float32(0.1), np.float32(1), np.float32(3)),
+        tm.GH.normal(-0.0, jax.numpy.bfloat16(3)),
+        tm.GH.hyperbolic(0, 1, 2, 3, 4).joint(),
+        tm.MultivariateGH.variance_gamma([0, 1], [1, 0], tm.LowRank([[1], [2]], [1, 3]), 2.0),
+        tm.MultivariateGH.normal([0, 1], tm.Diagonal([1, 2])),
+        tm.NormalGamma.eurocode(),
+        LAW,
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_laws_come_back_bit_for_bit(value, tmp_path):
+    tm.save(tmp_path / "law", value)
+    assert_identical(tm.load(tmp_path / "law"), value)
+    assert [path.name for path in tmp_path.iterdir()] == ["law"]
+
+
+def test_fits_come_back_whole(tmp_path):
+    fit = tm.fit(pd.DataFrame(draw(300, 2), columns=["Zürich €", '=1+"1"']), "t", history=True)
+    tm.save(str(tmp_path / "fit.npz"), fit)
+    assert_identical(tm.load(tmp_path / "fit.npz"), fit)
+
+
+def test_version_1_file():
+    fit = tm.load(REFERENCE / "version_1.npz")
+    assert (fit.family, fit.columns, fit.status) == ("nig", ("u", "v"), tm.Status.CONVERGED)
+    assert len(fit.history) == fit.steps and fit.parameter_count == 8
+    assert_close(fit.dist.log_prob(draw(300, 2)).sum(), fit.log_likelihood, 1e-12)
+
+
+def test_damage_never_gives_other_values(tmp_path):
+    tm.save(path := tmp_path / "law", LAW)
+    whole = path.read_bytes()
+    flipped = [whole[:i] + bytes([whole[i] ^ 16]) + whole[i + 1 :] for i in range(0, len(whole), 7)]
+    for content in [b"", b"p,a,b\n", whole[:-30], *flipped]:
+        path.write_bytes(content)
+        try:
+            assert_identical(tm.load(path), LAW)
+        except ValueError as error:
+            assert "is damaged" in str(error)
+
+
+def test_newer_version(tmp_path):
+    np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "tailmix", "version": 2}))
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        tm.load(tmp_path / "new.npz")
+
+
+def test_float64_is_not_rounded_silently(tmp_path):
+    tm.save(tmp_path / "law", LAW)
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match="x64 is off"):
+            tm.load(tmp_path / "law")
+        assert tm.load(tmp_path / "law", to_float32=True).mu.dtype == np.float32
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    tm.save(path := tmp_path / "law", LAW)
+    with pytest.raises(ValueError, match="only a law or a fit"):
+        tm.save(path, {"law": LAW})
+
+    def fail(file, **arrays):
+        file.write(b"half")
+        raise OSError("disk full")
+
+    monkeypatch.setattr(np, "savez", fail)
+    with pytest.raises(OSError, match="disk full"):
+        tm.save(path, tm.Gamma(1, 1))
+    assert_identical(tm.load(path), LAW)
+    assert list(tmp_path.iterdir()) == [path]
