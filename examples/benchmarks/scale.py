@@ -1,0 +1,82 @@
+"""How a fit scales with rows, columns and chunks, in float64."""
+
+import subprocess
+import sys
+import warnings
+
+import jax
+import jax.numpy as jnp
+import normix
+import numpy as np
+from timing import best, duration, header, jitted, ratio, rng, row
+
+import tailmix as tm
+
+
+def rows(n, d):
+    y = rng.wald(1, 1, (n, 1))
+    return jnp.asarray(0.1 * y + np.sqrt(y) * (rng.normal(size=(n, d)) + rng.normal(size=(n, 1))))
+
+
+def seconds_a_pass(x):
+    """The slope between two step budgets, which leaves out the survey of the data."""
+    with warnings.catch_warnings(action="ignore"):
+        short, long = (best(lambda k=k: tm.fit(x, tolerance=1e-300, max_steps=k), budget=1) for k in (2, 8))
+    return (long - short) / 6
+
+
+def passes():
+    for n in 10**4, 10**5, 10**6, 10**7:
+        row(f"an EM pass at {n:.0e} x 10", f"{duration(seconds_a_pass(rows(n, 10)) / n)} a row")
+    x, matrix = rows(10**5, 100), jnp.eye(100)
+    products = jitted(jnp.matmul, x, matrix) + jitted(lambda x: x.T @ x, x)
+    ours = seconds_a_pass(x)
+    row("an EM pass at 1e5 x 100", f"{duration(ours)}, {ratio(ours / products)} its two matrix products")
+    copy = jitted(lambda x: x.sum(), x)
+    row("reading that data once", f"{duration(copy)}, {x.nbytes / copy / 1e9:.0f} GB/s")
+
+
+def memory():
+    program = (
+        "import resource, jax, numpy; jax.config.update('jax_enable_x64', True); import tailmix\n"
+        "rng = numpy.random.default_rng(0); x = rng.normal(size=(10**7, 10))\n"
+        "x *= rng.wald(1, 1, (10**7, 1)) ** 0.5; tailmix.fit(x, 'nig')\n"
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / x.nbytes)"
+    )
+    peak = float(subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout)
+    row("peak host memory of a process that fits 1e7 x 10", f"{ratio(peak)} the data")
+
+
+def factors():
+    for n, d, k, with_peer in (1000, 2000, 10, False), (1000, 200, 5, True):
+        dispersion = tm.LowRank(rng.normal(size=(d, k)), rng.uniform(0.5, 2, d))
+        law = tm.MultivariateGH.nig(np.zeros(d), rng.normal(size=d) / 10, dispersion, 1.5)
+        x = law.sample(jax.random.key(0), n)
+        ours = best(lambda x=x, k=k: tm.fit(x, "nig", factors=k))
+        result = f"{duration(ours)}"
+        if with_peer:
+            start = normix.FactorNormalInverseGaussian.default_init(x, r=k)
+            theirs = best(lambda x=x, start=start: start.fit(x).model)
+            short = tm.fit(x, "nig", factors=k).log_likelihood - jax.vmap(start.fit(x).model.log_prob)(x).sum()
+            result += f", {ratio(theirs / ours)} normix, which stops {short:.2g} nats lower"
+        row(f"NIG fit with {k} factors, {n} x {d}", result)
+
+
+def streams():
+    x = np.asarray(rows(10**6, 10))
+    whole, chunked = best(tm.fit, x), best(lambda: tm.fit(tm.Chunks(x), progress=False))
+    row("fit of 1e6 x 10 in chunks", f"{duration(chunked)}, against {duration(whole)} in memory")
+    state = tm.online_init(tm.fit(x[:1000]))
+    scan = jax.jit(lambda state, batches: jax.lax.scan(lambda s, x: (tm.online_step(s, x), None), state, batches)[0])
+    row("online EM, batches of 1,000 x 10", f"{duration(best(scan, state, x.reshape(-1, 1000, 10)) / len(x))} a row")
+    with warnings.catch_warnings(action="ignore"):
+        row("t fit of 100 x 100 with shrinkage", duration(best(lambda x=rows(100, 100): tm.fit(x, "t", shrinkage=100))))
+    if jax.device_count() > 1:
+        x, weights = tm.shard_rows(x)
+        row(f"the same 1e6 x 10 on {jax.device_count()} devices", duration(best(lambda: tm.fit(x, weights=weights))))
+
+
+def main():
+    header("Scale", "case", "result")
+    for part in passes, memory, factors, streams:
+        part()
