@@ -30,15 +30,10 @@ def log_y_cdf(p, a, b, points):
 
 
 @pytest.mark.parametrize("gig", GIGS, ids=str)
-def test_gig_draws_follow_the_density(gig):
-    y = np.asarray(tm.GIG(*gig).sample(KEY, (N,)))
+@pytest.mark.parametrize("batch", [(), (N,)], ids=["one law", "a law a draw"])
+def test_gig_draws_follow_the_density(gig, batch):
+    y = np.asarray(tm.GIG(*gig).broadcast_to(batch).sample(KEY, () if batch else N))
     assert stats.kstest(log_y_cdf(*gig, np.log(y)), "uniform").pvalue > 1e-3
-
-
-def test_a_law_for_each_draw_gives_the_same_draws():
-    for gig in GIGS:
-        shared = tm.GIG(*gig).sample(KEY, 1000)
-        assert_close(np.log(tm.GIG(*gig).broadcast_to((1000,)).sample(KEY)), np.log(shared), 1e-6)
 
 
 @pytest.mark.parametrize(

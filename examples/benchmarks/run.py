@@ -7,7 +7,9 @@ import jax
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tables", nargs="*", default=["headlines", "scale", "operations"])
-parser.add_argument("--only", default="", help="time only the operations whose names match this pattern")
+parser.add_argument(
+    "--only", default="", help="time only the operations whose names match this pattern"
+)
 arguments = parser.parse_args()
 jax.config.update("jax_enable_x64", True)
 for name in arguments.tables:

@@ -21,7 +21,9 @@ def rows(n, d):
 def seconds_a_pass(x):
     """The slope between two step budgets, which leaves out the survey of the data."""
     with warnings.catch_warnings(action="ignore"):
-        short, long = (best(lambda k=k: tm.fit(x, tolerance=1e-300, max_steps=k), budget=1) for k in (2, 8))
+        short, long = (
+            best(lambda k=k: tm.fit(x, tolerance=1e-300, max_steps=k), budget=1) for k in (2, 8)
+        )
     return (long - short) / 6
 
 
@@ -31,20 +33,28 @@ def passes():
     x, matrix = rows(10**5, 100), jnp.eye(100)
     products = jitted(jnp.matmul, x, matrix) + jitted(lambda x: x.T @ x, x)
     ours = seconds_a_pass(x)
-    row("an EM pass at 1e5 x 100", f"{duration(ours)}, {ratio(ours / products)} its two matrix products")
+    row(
+        "an EM pass at 1e5 x 100",
+        f"{duration(ours)}, {ratio(ours / products)} its two matrix products",
+    )
     copy = jitted(lambda x: x.sum(), x)
     row("reading that data once", f"{duration(copy)}, {x.nbytes / copy / 1e9:.0f} GB/s")
 
 
 def memory():
+    """The rise in a fresh process's peak memory, past that of a small fit. The data counts too."""
     program = (
-        "import resource, jax, numpy; jax.config.update('jax_enable_x64', True); import tailmix\n"
+        "import jax, numpy; jax.config.update('jax_enable_x64', True); import tailmix\n"
+        "peak = lambda: 1024 * int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])\n"
+        "tailmix.fit(numpy.random.default_rng(0).standard_t(4, 100)); before = peak()\n"
         "rng = numpy.random.default_rng(0); x = rng.normal(size=(10**7, 10))\n"
         "x *= rng.wald(1, 1, (10**7, 1)) ** 0.5; tailmix.fit(x, 'nig')\n"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / x.nbytes)"
+        "print((peak() - before) / x.nbytes)"
     )
-    peak = float(subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout)
-    row("peak host memory of a process that fits 1e7 x 10", f"{ratio(peak)} the data")
+    peak = float(
+        subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout
+    )
+    row("peak host memory in a fit of 1e7 x 10, data included", f"{ratio(peak)} the data")
 
 
 def factors():
@@ -57,7 +67,10 @@ def factors():
         if with_peer:
             start = normix.FactorNormalInverseGaussian.default_init(x, r=k)
             theirs = best(lambda x=x, start=start: start.fit(x).model)
-            short = tm.fit(x, "nig", factors=k).log_likelihood - jax.vmap(start.fit(x).model.log_prob)(x).sum()
+            short = (
+                tm.fit(x, "nig", factors=k).log_likelihood
+                - jax.vmap(start.fit(x).model.log_prob)(x).sum()
+            )
             result += f", {ratio(theirs / ours)} normix, which stops {short:.2g} nats lower"
         row(f"NIG fit with {k} factors, {n} x {d}", result)
 
@@ -67,13 +80,26 @@ def streams():
     whole, chunked = best(tm.fit, x), best(lambda: tm.fit(tm.Chunks(x), progress=False))
     row("fit of 1e6 x 10 in chunks", f"{duration(chunked)}, against {duration(whole)} in memory")
     state = tm.online_init(tm.fit(x[:1000]))
-    scan = jax.jit(lambda state, batches: jax.lax.scan(lambda s, x: (tm.online_step(s, x), None), state, batches)[0])
-    row("online EM, batches of 1,000 x 10", f"{duration(best(scan, state, x.reshape(-1, 1000, 10)) / len(x))} a row")
+    scan = jax.jit(
+        lambda state, batches: jax.lax.scan(
+            lambda s, x: (tm.online_step(s, x), None), state, batches
+        )[0]
+    )
+    row(
+        "online EM, batches of 1,000 x 10",
+        f"{duration(best(scan, state, x.reshape(-1, 1000, 10)) / len(x))} a row",
+    )
     with warnings.catch_warnings(action="ignore"):
-        row("t fit of 100 x 100 with shrinkage", duration(best(lambda x=rows(100, 100): tm.fit(x, "t", shrinkage=100))))
+        row(
+            "t fit of 100 x 100 with shrinkage",
+            duration(best(lambda x=rows(100, 100): tm.fit(x, "t", shrinkage=100))),
+        )
     if jax.device_count() > 1:
         x, weights = tm.shard_rows(x)
-        row(f"the same 1e6 x 10 on {jax.device_count()} devices", duration(best(lambda: tm.fit(x, weights=weights))))
+        row(
+            f"the same 1e6 x 10 on {jax.device_count()} devices",
+            duration(best(lambda: tm.fit(x, weights=weights))),
+        )
 
 
 def main():

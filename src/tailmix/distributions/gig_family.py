@@ -16,6 +16,7 @@ from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.mixing import Mixing
 from tailmix.numerics.elementary import common_float, log_ratio
 from tailmix.numerics.gig_argmax import gig_argmax
+from tailmix.numerics.gig_draws import draw
 from tailmix.numerics.gig_integral import (
     INVERSE,
     LINEAR,
@@ -180,9 +181,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         return theta[free], lambda values: self.from_natural(theta.at[free].set(values))
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        c = peak(*self._gig())
-        score = jax.random.normal(key, shape, c.dtype)
-        return c * jnp.exp(LogGIG.of(*self._gig()).at_normal_score(score))
+        return peak(*self._gig()) * jnp.exp(draw(LogGIG.of(*self._gig()), key, shape))
 
     def _scaled(self, factor: Array) -> Self:
         p, a, b = self._gig()

@@ -26,7 +26,9 @@ def compiled(method: Method) -> Method:
     """Jit a method whose arguments are numbers, with them and the law in one floating type."""
     signature = inspect.signature(method)
     names = list(signature.parameters)[1:]
-    jitted = jax.jit(on_any_mesh(functools.wraps(method)(lambda *values: method(*common_float(values)))))
+    jitted = jax.jit(
+        on_any_mesh(functools.wraps(method)(lambda *values: method(*common_float(values))))
+    )
 
     @functools.wraps(method)
     def call(self: Any, *values: Numbers, **named: Numbers) -> Any:
@@ -43,6 +45,10 @@ def compiled(method: Method) -> Method:
 class Record(eqx.Module):
     """A pytree of arrays that prints its values."""
 
+    # Equinox makes a pytree of each bound method. That costs more than a small call does, and
+    # its arrays leave it without the hash that `jax.jit(law.log_prob)` needs.
+    __getattribute__ = object.__getattribute__
+
     @classmethod
     def _unchecked(cls, *values: Any) -> Self:
         """Build from values that this library computed, skipping the checks on users' input."""
@@ -50,10 +56,6 @@ class Record(eqx.Module):
         for field, value in zip(dataclasses.fields(cls), values, strict=True):
             object.__setattr__(law, field.name, value)
         return law
-
-    def __hash__(self) -> int:
-        # Arrays have no hash, and `jax.jit(law.log_prob)` needs one.
-        return id(self)
 
     def __repr__(self) -> str:
         def show(value: Any) -> str:

@@ -14,6 +14,7 @@ from tailmix.distributions.dispersion import LowRank
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.law import Law, Shape, compiled
 from tailmix.distributions.mixing import Mixing, PointMass
+from tailmix.numerics.blocks import in_blocks
 from tailmix.numerics.inputs import Numbers
 from tailmix.numerics.linalg import squared_norm
 
@@ -160,6 +161,11 @@ class NormalMixture(Law):
     @compiled
     def log_prob(self, x: Numbers) -> Array:
         rank = self._check_events(x, "x")
+        if self.batch_shape or rank == 0:
+            return self._log_prob(x)
+        return in_blocks(self._log_prob, x.reshape(-1, *self.event_shape)).reshape(x.shape[:rank])
+
+    def _log_prob(self, x: Array) -> Array:
         infinite = jnp.isinf(x)
         white, skew = self._whiten(jnp.where(infinite, 0, x - self.mu)), self._whiten(self.gamma)
         if isinstance(self.mixing, PointMass):
@@ -169,7 +175,7 @@ class NormalMixture(Law):
         else:
             value = log_density(self.mixing._gig(), white, skew, self.dimension)
         value -= self._log_det() / 2
-        infinite = infinite.any(tuple(range(rank, x.ndim)))
+        infinite = infinite.any(tuple(range(-self._event_rank, 0)))
         return jnp.where(infinite & ~jnp.isnan(value), -jnp.inf, value)
 
     @compiled

@@ -24,8 +24,8 @@ from tailmix.distributions.gig import Gamma, InverseGamma
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.observations import Summary, summarise
 from tailmix.numerics.elementary import common_float, frozen
-from tailmix.numerics.gig_argmax import gamma_shape
 from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.stirling import gamma_shape
 
 _at_least_minus_one = Constraint("finite and at least -1", lambda x: (x >= -1) & (x < np.inf))
 

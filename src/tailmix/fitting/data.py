@@ -113,5 +113,3 @@ def check_survey(survey: Survey, family: Family, columns: Labels, shrunk: bool) 
 def fewest_rows(family: Family) -> int:
     rank = family.d if family.factors is None else family.factors + 1
     return max(rank + 1 + (not family.symmetric), -(-family.parameter_count // family.d))
-
-

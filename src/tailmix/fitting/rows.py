@@ -7,9 +7,10 @@ from typing import Any, Protocol, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from tailmix.numerics.blocks import on_cpu
+from tailmix.numerics.blocks import block_starts, on_cpu
 
 Tree = TypeVar("Tree")
 
@@ -44,21 +45,20 @@ class Rows(eqx.Module):
         most = max((2**20 if on_cpu() else 2**26) // cells_a_row, 1024)
         if n <= most or self.may_be_sharded:
             return term(self.x, self.weights, *arguments, **options)
-        count = -(-n // most)
-        size = -(-n // count)
+        size, starts = block_starts(n, most)
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
-        def block(index: Array) -> Tree:
-            # The last block slides back to fit, and gives no weight to the rows it repeats.
-            first = jnp.minimum(index * size, n - size)
-            x, weights = (lax.dynamic_slice_in_dim(a, first, size) for a in (self.x, self.weights))
-            fresh = first + jnp.arange(size) >= index * size
+        def block(start: Array, repeated: Array) -> Tree:
+            x, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in (self.x, self.weights))
+            fresh = jnp.arange(size) >= repeated
             return term(x, jnp.where(fresh, weights, 0), *arguments, **options)
 
-        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0))
-        return lax.scan(
-            lambda sums, i: (add(sums, block(i)), None), (zero, zero), jnp.arange(count)
-        )[0][0]
+        def accumulate(sums: tuple[Tree, Tree], place: tuple[Array, Array]) -> tuple[Any, None]:
+            return add(sums, block(*place)), None
+
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0, 0))
+        places = starts, np.arange(len(starts)) * size - starts
+        return lax.scan(accumulate, (zero, zero), places)[0][0]
 
     def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
         return lax.while_loop(going, body, state)

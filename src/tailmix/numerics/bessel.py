@@ -86,7 +86,10 @@ def _evaluate(v: Array, z: Array, *, degree: int, scaled: bool) -> list[Array]:
     if degree == 0 and table.pays(v, z) and is_double(z):
         # Double precision has the digits to spare for a table of the result itself.
         (value,) = table.tabulated(
-            lambda v, z: _from_summary(v, z, trapezoid.summary(v, z, 0), scaled=True), abs(v), z
+            lambda v, z: _from_summary(v, z, trapezoid.summary(v, z, 0), scaled=True),
+            abs(v),
+            z,
+            fused=True,
         )
         return [value if scaled else value - z]
     jet = [*summary(abs(v), z, min(degree, 1), functools.partial(_from_summary, scaled=scaled))]

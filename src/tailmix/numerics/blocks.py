@@ -51,6 +51,30 @@ def sum_over(term: Callable[[Any], Tree], nodes: Any) -> Tree:
     return lax.scan(add, jax.tree.map(jnp.zeros_like, term.eval_shape(one)), nodes)[0]
 
 
+def in_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
+    """function(rows), which gives one number a row. On a CPU, long input is taken a block at a
+    time, because fresh pages for large temporaries cost as much as the arithmetic."""
+    n = len(rows)
+    most = max(2**19 // (rows[:1].size + 8), 1024)
+    if n <= 2 * most or not on_cpu() or jax.device_count() > 1:
+        return function(rows)
+    size, starts = block_starts(n, most)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def block(start: Array) -> Array:
+        return function(lax.dynamic_slice_in_dim(rows, start, size))
+
+    results = lax.map(block, starts)
+    return jnp.concatenate([results[:-1].ravel()[: starts[-1]], results[-1]])
+
+
+def block_starts(n: int, most: int) -> tuple[int, np.ndarray]:
+    """The size and first rows of equal blocks that cover n rows. The last slides back to fit."""
+    count = -(-n // most)
+    size = -(-n // count)
+    return size, np.minimum(np.arange(count) * size, n - size)
+
+
 @custom_vmap
 def anywhere(flags: Array) -> Array:
     """flags.any(), across every `vmap` too. A `cond` on it runs one branch, not both."""
@@ -72,7 +96,9 @@ def redo_where(
     if jax.device_count() > 1:  # picking elements out would gather sharded data on one device
 
         def redo_all() -> list[Array]:
-            return [jnp.where(wanted, *pair) for pair in zip(kernel(*arguments), results, strict=True)]
+            return [
+                jnp.where(wanted, *pair) for pair in zip(kernel(*arguments), results, strict=True)
+            ]
 
         return tuple(lax.cond(wanted.any(), redo_all, lambda: list(results)))
     shape, size = wanted.shape, wanted.size

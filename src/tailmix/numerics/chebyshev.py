@@ -41,7 +41,9 @@ def sample(
         pairs = zip(samples, values, strict=True)
         return [lax.dynamic_update_slice_in_dim(*pair, panel * terms, axis=-1) for pair in pairs]
 
-    blank = [jnp.zeros_like(x, shape=points.shape) for x in function.eval_shape(points[..., :terms])]
+    blank = [
+        jnp.zeros_like(x, shape=points.shape) for x in function.eval_shape(points[..., :terms])
+    ]
     return lax.fori_loop(first, last + 1, fill, blank)
 
 
@@ -70,8 +72,8 @@ def interpolate(samples: Array, edges: Array, panel: Array, x: Array) -> Array:
     edges = jnp.broadcast_to(edges, (*batch, panels + 1))
     left, right = edges[..., :-1].ravel(), edges[..., 1:].ravel()
     # Without the barrier XLA computes these entries again for every point that reads them.
-    coefficients, level, middle, scale = lax.optimization_barrier(
-        (coefficients, level, (left + right) / 2, 4 / (right - left))
+    coefficients, middle, scale = lax.optimization_barrier(
+        ([coefficients[0] + level, *coefficients[1:]], (left + right) / 2, 4 / (right - left))
     )
     row = panel + panels * lax.iota(np.int32, math.prod(batch)).reshape(batch)
 
@@ -82,5 +84,4 @@ def interpolate(samples: Array, edges: Array, panel: Array, x: Array) -> Array:
     later, latest = jnp.zeros_like(x), look_up(coefficients[-1])
     for term in range(terms - 2, 0, -1):  # Clenshaw's recurrence
         later, latest = latest, doubled * latest + (look_up(coefficients[term]) - later)
-    value = doubled / 2 * latest + (look_up(coefficients[0]) - later) + look_up(level)
-    return lax.optimization_barrier(value)  # or XLA may store every look-up, to share it
+    return doubled / 2 * latest + (look_up(coefficients[0]) - later)

@@ -60,8 +60,13 @@ def hypot(x: Array, y: Array) -> Array:
 
 def log_ratio(x: Array, y: Array) -> Array:
     """log(x / y), to full relative accuracy as x nears y."""
-    near = (x < 2 * y) & (y < 2 * x)
-    return jnp.where(near, jnp.log1p(jnp.where(near, x - y, 0) / y), jnp.log(x) - jnp.log(y))
+    root_x, root_y, sign = jnp.sqrt(x), jnp.sqrt(y), jnp.where(x < y, -1, 1)
+    # Square roots keep the ratio within the range of the type.
+    return (
+        2
+        * sign
+        * jnp.log1p(sign * (x - y) / (jnp.where(x < y, root_x, root_y) * (root_x + root_y)))
+    )
 
 
 def finite_exp(u: Array) -> Array:

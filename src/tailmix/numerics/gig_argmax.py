@@ -13,12 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tailmix.numerics.elementary import epsilon, frozen, polynomial, smallest
+from tailmix.numerics.elementary import epsilon, frozen, smallest
 from tailmix.numerics.gig_integral import INVERSE, LINEAR, LOG, peak, width_jet
+from tailmix.numerics.stirling import gamma_shape
 
 _MOST_STEPS = 30
-# B_2k / 2k, from the asymptotic series of the digamma function.
-_DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
 
 
 def gig_argmax(eta: Array, order: Array, edge: Array) -> tuple[Array, Array, Array]:
@@ -78,22 +77,6 @@ def _gaps(p: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
 def _straighten(gap: Array) -> Array:
     """log(e^gap - 1), which is nearly linear in log omega at both extremes."""
     return gap + jnp.log(-jnp.expm1(-gap))
-
-
-def gamma_shape(gap: Array) -> Array:
-    """The k with log k - digamma(k) = gap."""
-
-    def reciprocal_gap(k: Array) -> Array:
-        # The recurrence carries k up to where the series holds.
-        far = 1 / (k + 10)
-        series = far / 2 + far * far * polynomial(_DIGAMMA_SERIES, far * far)
-        return 1 / (series + sum(1 / (k + j) for j in range(10)) - jnp.log1p(10 / k))
-
-    def step(_: Array, k: Array) -> Array:
-        value, slope = jax.jvp(reciprocal_gap, (k,), (jnp.ones_like(k),))
-        return k - (value - 1 / gap) / slope
-
-    return lax.fori_loop(0, 5, step, 0.75 / gap)
 
 
 def _start(

@@ -18,7 +18,7 @@ from tailmix.numerics import trapezoid
 from tailmix.numerics.elementary import frozen, hypot, largest, log_ratio
 from tailmix.numerics.jet import Jet, cumulants, indices, with_jet
 from tailmix.numerics.peak import Peak
-from tailmix.numerics.summary import summary
+from tailmix.numerics.summary import summary_with_boundary
 
 LOG, LINEAR, INVERSE = (1, 0, 0), (0, 1, 0), (0, 0, 1)
 
@@ -74,9 +74,9 @@ def _evaluate(p: Array, linear: Array, inverse: Array, *, degree: int) -> Sequen
     a, b = -2 * linear, -2 * inverse
     v, z = jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)
     if degree == 0:
-        return summary(v, z, 0)
+        return summary_with_boundary(v, z, 0)
     if degree == 1:
-        width, mean, log_spread = summary(v, z, 1)
+        width, mean, log_spread = summary_with_boundary(v, z, 1)
         # The recurrence of K in its order gives E[1 / y] and E[y] from one positive sum.
         excess = [jnp.exp(log_spread + jnp.log(rate / 2)) for rate in (a, b)]
         values = [width, *excess, jnp.where(p < 0, -mean, mean)]

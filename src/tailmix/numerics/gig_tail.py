@@ -1,26 +1,22 @@
 """Incomplete GIG integrals, their inverse and the Fourier transform, in u = log(y / c)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import log_ndtr
 
-from tailmix.numerics import chebyshev, half_line
+from tailmix.numerics import half_line
 from tailmix.numerics.elementary import (
     exp_excess,
     finite_exp,
     frozen,
-    is_double,
     tangent_only,
 )
 from tailmix.numerics.gig_integral import log_width, peak
 from tailmix.numerics.peak import decay_reach, growth_reach
 from tailmix.numerics.roots import increasing_root
 from tailmix.numerics.tail_table import log_tail_from
-
-_DRAWS_FOR_TABLE = 500
 
 
 class LogGIG(NamedTuple):
@@ -40,7 +36,7 @@ class LogGIG(NamedTuple):
         slope = tangent_only(right - left - p)
         return LogGIG(*jnp.broadcast_arrays(-log_width(p, a, b), slope, right, left))
 
-    def mirrored(self, where: Array | np.ndarray) -> "LogGIG":
+    def mirrored(self, where: Any) -> "LogGIG":
         """The function of -u, in the chosen elements."""
         level, slope, right, left = self
         swapped = jnp.where(where, left, right), jnp.where(where, right, left)
@@ -66,31 +62,20 @@ class LogGIG(NamedTuple):
     def log_density(self, u: Array) -> Array:
         return self.level + self.log_change(u)
 
+    def reach(self, depth: Array | float) -> Array:
+        """A u > 0 at which a density has fallen from its peak by at least `depth`, and not by much more."""
+        return jnp.minimum(growth_reach(self.right, depth), decay_reach(self.left, depth))
+
     def quantile(self, log_q: Array, upper: Array) -> Array:
         """The inverse of `log_tail`, for 0 < q <= 1/2."""
-        depth, sign, g = -log_q - 0.5, jnp.where(upper, 1, -1), self.mirrored(~upper)
-        start = sign * jnp.minimum(growth_reach(g.right, depth), decay_reach(g.left, depth))
+        sign = jnp.where(upper, 1, -1)
+        start = sign * self.mirrored(~upper).reach(-log_q - 0.5)
 
         def excess(u: Array) -> tuple[Array, Array]:
             value = log_tail(self, u, upper)
             return sign * (log_q - value), jnp.exp(self.log_density(u) - value)
 
         return increasing_root(excess, start)
-
-    def at_normal_score(self, z: Array) -> Array:
-        """The quantile at probability Phi(z), from a table when many z share a law."""
-        if z.size < _DRAWS_FOR_TABLE * self.level.size:
-            return self._exactly_at_normal_score(z)
-        # No normal draw of the type lies beyond these edges.
-        reach, terms = (8.5, 11) if is_double(z) else (5.5, 7)
-        edges = jnp.asarray(np.arange(-reach, reach + 0.25, 0.5), z.dtype)
-        each = LogGIG(*(field[..., None] for field in self))
-        samples = each._exactly_at_normal_score(chebyshev.knots(edges, terms))
-        panel = jnp.clip((2 * (z + reach)).astype(np.int32), 0, len(edges) - 2)
-        return chebyshev.interpolate(samples, edges, panel, z)
-
-    def _exactly_at_normal_score(self, z: Array) -> Array:
-        return self.quantile(log_ndtr(-jnp.abs(z)), z > 0)
 
     def laplace_transform(self, w: Array) -> Array:
         """E[exp(-w e^U)] for complex w with Re w >= 0, along a line that hardly oscillates."""

@@ -1,7 +1,9 @@
 """Batched linear algebra at full precision on every device."""
 
 import functools
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -23,25 +25,39 @@ def outer(left: Array, right: Array) -> Array:
     return left[..., :, None] * right[..., None, :]
 
 
+def _written_out(short: Callable[..., Array], dense: Callable[..., Array]) -> Callable[..., Array]:
+    """`short` for values. Derivatives come from `dense`, as each term would cost a pass of its own."""
+    function = jax.custom_jvp(short)
+    function.defjvp(lambda primals, tangents: jax.jvp(dense, primals, tangents))
+    return function
+
+
 def squared_norm(vectors: Array, axis: int, less: tuple[Array, Array] | None = None) -> Array:
     """|vectors|^2 along `axis`, or with less = (k, others), |vectors - k others|^2."""
-    if vectors.shape[axis] > _SHORT:
-        if less is not None:
-            vectors = vectors - jnp.expand_dims(less[0], axis) * less[1]
-        return jnp.square(vectors).sum(axis)
-    parts = _parts(vectors, axis)
-    if less is not None:
-        parts = [x - less[0] * y for x, y in zip(parts, _parts(less[1], axis), strict=True)]
-    return functools.reduce(jnp.add, map(jnp.square, parts))
+
+    def dense(vectors: Array, *less: Array) -> Array:
+        return jnp.square(vectors - jnp.expand_dims(less[0], axis) * less[1] if less else vectors).sum(axis)
+
+    def short(vectors: Array, *less: Array) -> Array:
+        parts = _parts(vectors, axis)
+        if less:
+            parts = [x - less[0] * y for x, y in zip(parts, _parts(less[1], axis), strict=True)]
+        return functools.reduce(jnp.add, map(jnp.square, parts))
+
+    function = _written_out(short, dense) if 1 < vectors.shape[axis] <= _SHORT else dense
+    return function(vectors, *less or ())
 
 
 def lower_matvec(lower: Array, vectors: Array) -> Array:
     """`matvec` for a lower triangular matrix."""
-    if lower.shape[-1] > _SHORT or not on_cpu():
-        return matvec(lower, vectors)
-    parts = _parts(vectors, -1)
-    rows = [_parts(row, -1)[: index + 1] for index, row in enumerate(_parts(lower, -2))]
-    return jnp.stack([functools.reduce(jnp.add, map(jnp.multiply, row, parts)) for row in rows], -1)
+
+    def short(lower: Array, vectors: Array) -> Array:
+        parts = _parts(vectors, -1)
+        rows = [_parts(row, -1)[: index + 1] for index, row in enumerate(_parts(lower, -2))]
+        return jnp.stack([functools.reduce(jnp.add, map(jnp.multiply, row, parts)) for row in rows], -1)
+
+    function = _written_out(short, matvec) if lower.shape[-1] <= _SHORT and on_cpu() else matvec
+    return function(lower, vectors)
 
 
 def _parts(array: Array, axis: int) -> list[Array]:

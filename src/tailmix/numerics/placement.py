@@ -30,10 +30,15 @@ def on_any_mesh(function: Function) -> Function:
 
         def spec_of(result: Any) -> PartitionSpec:
             alike = (kind for kind in sharded if kind.shape[: result.ndim] == result.shape)
-            return next((PartitionSpec(*kind.sharding.spec[: result.ndim]) for kind in alike), PartitionSpec())
+            return next(
+                (PartitionSpec(*kind.sharding.spec[: result.ndim]) for kind in alike),
+                PartitionSpec(),
+            )
 
         with use_abstract_mesh(sharded[0].sharding.mesh):
-            plain = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type), arguments)
+            plain = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type), arguments
+            )
             specs = jax.tree.map(spec_of, jax.eval_shape(function, *plain))
             return auto_axes(function, out_sharding=specs)(*arguments)
 

@@ -62,10 +62,14 @@ def increasing_root(function: Callable[[Array], tuple[Array, Array]], start: Arr
         state = _Search(start, -wide, wide, wide, jnp.isnan(start), jnp.zeros((), int))
         return lax.while_loop(lambda s: ~s.done.all() & (s.steps < _MOST_STEPS), step, state).x
 
-    def divide(linear: Callable[[Array], Array], y: Array) -> Array:
-        return y / linear(jnp.ones_like(y))
+    return as_root(lambda x: function(x)[0], frozen(start), solve)
 
-    return lax.custom_root(lambda x: function(x)[0], frozen(start), solve, divide)
+
+def as_root(
+    function: Callable[[Array], Array], x: Array, solve: Callable = lambda _, x: x
+) -> Array:
+    """x, or what `solve` makes of it, with the derivatives that keep function(x) constant."""
+    return lax.custom_root(function, x, solve, lambda linear, y: y / linear(jnp.ones_like(y)))
 
 
 def with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from tailmix.numerics import sweep, table, trapezoid
+from tailmix.numerics import stirling, sweep, table, trapezoid
 from tailmix.numerics.blocks import redo_where
 from tailmix.numerics.elementary import hypot, smallest
 
@@ -26,11 +26,28 @@ def summary(
 
     if table.pays(v, z):
         smooth = table.tabulated(functools.partial(_smooth_summary, degree=degree), v, z)
-        return finish(v, z, _shift_corner(smooth, v, z, -1))
-    if math.prod(jnp.broadcast_shapes(v.shape, z.shape)) < _POINTS_FOR_SWEEP:
+        values = lax.cond((v < 1).any(), lambda: _shift_corner(smooth, v, z, -1), lambda: smooth)
+        return finish(v, z, values)
+    if _is_few(v, z):
         return general(v, z)
     fast = finish(v, z, sweep.summary(v, z, degree))
-    return redo_where(~sweep.covers(v, z, degree) & (v + z > 0), fast, general, v, z)
+    return redo_where(~sweep.covers(v, z, degree) & (z > 0), fast, general, v, z)
+
+
+def summary_with_boundary(v: Array, z: Array, degree: int) -> Sequence[Array]:
+    """`summary` where z may be zero, as it is throughout for gamma and t laws."""
+    if table.pays(v, z) or _is_few(v, z):
+        return summary(v, z, degree)
+    edge = [jnp.broadcast_to(x, (v + z).shape) for x in stirling.summary(v, degree)]
+
+    def mixed() -> list[Array]:
+        return [jnp.where(z == 0, *pair) for pair in zip(edge, summary(v, z, degree), strict=True)]
+
+    return lax.cond((z == 0).all(), lambda: edge, mixed)
+
+
+def _is_few(v: Array, z: Array) -> bool:
+    return math.prod(jnp.broadcast_shapes(v.shape, z.shape)) < _POINTS_FOR_SWEEP
 
 
 def _smooth_summary(v: Array, z: Array, degree: int) -> Sequence[Array]:

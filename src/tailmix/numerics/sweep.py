@@ -4,13 +4,32 @@ Evenly spaced nodes let everything but one exponential a node follow by recurren
 unrolled so that XLA makes one kernel of it, with nothing stored per node.
 """
 
+import math
+
+import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from tailmix.numerics.blocks import together
-from tailmix.numerics.elementary import exp_excess, is_double
+from tailmix.numerics.elementary import exp_excess, is_double, polynomial
 from tailmix.numerics.peak import Peak
 from tailmix.numerics.trapezoid import curvature_cap
+
+_BITS = 1 / math.log(2)  # in a nat
+
+
+@jax.jit
+def _exp2(x: Array) -> Array:
+    """2^x for moderate x, at half the cost of XLA's exponential, which guards every edge."""
+    kind, degree = (np.int64, 10) if is_double(x) else (np.int32, 5)
+    fit = np.polynomial.Chebyshev.interpolate(np.exp2, degree, [-0.5, 0.5])
+    powers, info = fit.convert(kind=np.polynomial.Polynomial).coef.tolist(), jnp.finfo(x.dtype)
+    x = jnp.maximum(x, info.minexp)
+    whole = lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+    # Adding 2^mantissa puts the biased exponent in the lowest bits.
+    bits = lax.bitcast_convert_type(whole + (2.0**info.nmant + info.maxexp - 1), kind)
+    return polynomial(powers, x - whole) * lax.bitcast_convert_type(bits << info.nmant, x.dtype)
 
 
 def covers(v: Array, z: Array, degree: int) -> Array:
@@ -43,15 +62,15 @@ def summary(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
         mirror_ratio = mirror_step if sign > 0 else 1 / mirror_step
         u, chord = middle, 2 * jnp.sinh(middle / 2)
         rising, falling = jnp.exp(middle / 2), jnp.exp(-middle / 2)
-        right, left = peak.alpha * rising * rising, peak.beta * falling * falling
+        right, left = _BITS * peak.alpha * rising * rising, _BITS * peak.beta * falling * falling
         right_ratio, left_ratio = jnp.exp(sign * step), jnp.exp(-sign * step)
         right_excess, left_excess = (step_up, step_down)[::sign]
-        drop = peak.alpha * up + peak.beta * down
-        change = sign * slope + right * right_excess + left * left_excess
+        drop = _BITS * (peak.alpha * up + peak.beta * down)
+        change = _BITS * sign * slope + right * right_excess + left * left_excess
         mirror = jnp.where(folded, jnp.exp(-2 * v * (middle + mode)), 0)
         for index in range(count // 2 + (sign < 0)):
             if sign > 0 or index > 0:
-                weight = jnp.exp(-drop)
+                weight = _exp2(-drop)
                 total += weight + weight * mirror
                 if degree:
                     mirror_chord = chord * mode_decay + rising * mode_chord

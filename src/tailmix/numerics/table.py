@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from tailmix.numerics import chebyshev
 from tailmix.numerics.elementary import is_double, largest, smallest
@@ -28,25 +28,32 @@ def pays(v: Array, z: Array) -> bool:
 
 
 def tabulated(
-    function: Callable[[Array, Array], Sequence[Array]], v: Array, z: Array
+    function: Callable[[Array, Array], Sequence[Array]], v: Array, z: Array, fused: bool = False
 ) -> list[Array]:
-    """function(v, z) by interpolation, with one table for each element of v."""
+    """function(v, z) by interpolation, with one table for each element of v.
+
+    `fused` suits a result that goes straight into one cheap operation.
+    """
     terms, inner = _DOUBLE if is_double(z) else _SINGLE
     bottom, top = math.log(smallest(z)) + 7, math.log(largest(z)) - 1
     centre, order = jnp.log(jnp.maximum(v, 1)), v[..., None]
     # The first panel stands for z = 0: all its knots are there.
     offsets = np.array([2 * bottom, bottom, *inner, top], z.dtype)
     edges = centre[..., None] * np.isin(offsets, np.array(inner, z.dtype)) + offsets
-    log_z = jnp.log(z)
-    offset = jnp.where(z + v >= 0, log_z - centre, 0)  # a NaN would hide the range
+    # A NaN would hide the range of the other points. Callers find it in their own terms.
+    log_z = jnp.maximum(jnp.log(jnp.where(z >= 0, z, 1)), 1.5 * bottom)
 
-    def panel(offset: Array) -> Array:
-        return sum(((offset > edge).astype(np.int32) for edge in inner), offset > -np.inf)
+    def panel(log_z: Array) -> Array:
+        return sum(
+            (log_z > centre + edge for edge in inner), (log_z > 1.4 * bottom).astype(np.int32)
+        )
 
     def at_knots(knots: Array) -> Sequence[Array]:
         # At v = 0 the limit z = 0 is infinite, and never looked up.
         return function(order, jnp.where(knots > bottom, jnp.exp(knots), order == 0))
 
-    samples = chebyshev.sample(at_knots, edges, terms, panel(offset.min()), panel(offset.max()))
-    log_z = jnp.maximum(log_z, 1.5 * bottom)
-    return [chebyshev.interpolate(sample, edges, panel(offset), log_z) for sample in samples]
+    first, last = panel(log_z.min()).min(), panel(log_z.max()).max()
+    samples = chebyshev.sample(at_knots, edges, terms, first, last)
+    values = [chebyshev.interpolate(sample, edges, panel(log_z), log_z) for sample in samples]
+    # Otherwise XLA may store every look-up, so that several kernels can share them.
+    return values if fused else lax.optimization_barrier(values)

@@ -1,0 +1,41 @@
+"""The boundary z = 0 in closed form: the gamma function, measured from the peak of its integrand."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tailmix.numerics.elementary import polynomial
+from tailmix.numerics.roots import with_slope
+
+_SHIFT = 10  # from which Stirling's series is exact to rounding
+_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
+
+
+def gamma_width(v: Array) -> Array:
+    """log Gamma(v) + v - v log v. Its slope is digamma(v) - log v."""
+    small = v < _SHIFT
+    low, high = jnp.where(small, v, 1), jnp.where(small, v + _SHIFT, v)
+    inverse = 1 / high
+    series = (math.log(2 * math.pi) - jnp.log(high)) / 2 + inverse * polynomial(_SERIES, inverse**2)
+    # The recurrence, as a product of factors near one so that its logarithm stays small.
+    product = math.prod((low + j) * (inverse * math.e) for j in range(_SHIFT))
+    return series + jnp.where(
+        small, low * jnp.log(high / low) - jnp.log(jnp.where(small, product, 1)), 0
+    )
+
+
+def summary(v: Array, degree: int) -> tuple[Array, ...]:
+    """The values of `trapezoid.summary` at z = 0."""
+    width, mean = with_slope(gamma_width)(v)
+    return (width, mean, -jnp.log(jnp.where(v > 1, v - 1, 1)) - jnp.log(v))[: 1 + 2 * degree]
+
+
+def gamma_shape(gap: Array) -> Array:
+    """The k with log k - digamma(k) = gap, by Newton's method on the nearly linear reciprocal."""
+
+    def step(_: Array, k: Array) -> Array:
+        value, slope = with_slope(lambda k: -1 / with_slope(gamma_width)(k)[1])(k)
+        return k - (value - 1 / gap) / slope
+
+    return lax.fori_loop(0, 5, step, 0.75 / gap)
