@@ -112,7 +112,10 @@ def scalar_cases(name, parameters, law, scipy, *, slow=False, positive=False, **
 
 def draw(law, x):
     """As many draws as x has rows. The key depends on x, so each lane of a vmap has its own."""
-    shape, key = () if tuple(law.batch_shape) else x.shape, jax.random.fold_in(KEY, x.ravel()[0].astype(int))
+    shape, key = (
+        () if tuple(law.batch_shape) else x.shape,
+        jax.random.fold_in(KEY, x.ravel()[0].astype(int)),
+    )
     return law.sample(shape, key) if isinstance(law, tfd.Distribution) else law.sample(key, shape)
 
 

@@ -36,7 +36,9 @@ def squared_norm(vectors: Array, axis: int, less: tuple[Array, Array] | None = N
     """|vectors|^2 along `axis`, or with less = (k, others), |vectors - k others|^2."""
 
     def dense(vectors: Array, *less: Array) -> Array:
-        return jnp.square(vectors - jnp.expand_dims(less[0], axis) * less[1] if less else vectors).sum(axis)
+        return jnp.square(
+            vectors - jnp.expand_dims(less[0], axis) * less[1] if less else vectors
+        ).sum(axis)
 
     def short(vectors: Array, *less: Array) -> Array:
         parts = _parts(vectors, axis)
@@ -54,7 +56,9 @@ def lower_matvec(lower: Array, vectors: Array) -> Array:
     def short(lower: Array, vectors: Array) -> Array:
         parts = _parts(vectors, -1)
         rows = [_parts(row, -1)[: index + 1] for index, row in enumerate(_parts(lower, -2))]
-        return jnp.stack([functools.reduce(jnp.add, map(jnp.multiply, row, parts)) for row in rows], -1)
+        return jnp.stack(
+            [functools.reduce(jnp.add, map(jnp.multiply, row, parts)) for row in rows], -1
+        )
 
     function = _written_out(short, matvec) if lower.shape[-1] <= _SHORT and on_cpu() else matvec
     return function(lower, vectors)

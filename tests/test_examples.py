@@ -1,0 +1,59 @@
+import runpy
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from arch import arch_model
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def check_backtest(results):
+    assert results["fits"].converged.mean() > 0.8
+    assert 45 < results["breaches"]["nig"] < results["breaches"]["normal"]
+
+
+def check_garch(results):
+    peer = arch_model(np.asarray(results["returns"]), dist="skewt").fit(disp="off")
+    assert results["log_likelihood"] > peer.loglikelihood
+    assert abs(results["beta"] - peer.params["beta[1]"]) < 0.01
+
+
+def check_portfolio(results):
+    assert results["best"].x[2] < 1e-9 < results["best"].x[0]
+    assert np.isclose(results["contributions"].sum(), results["risk"])
+
+
+CHECKS = {
+    "backtest_value_at_risk": check_backtest,
+    "garch_nig": check_garch,
+    "long_only_portfolio": check_portfolio,
+    "fit_returns": lambda r: np.testing.assert_equal(
+        (r["fit"].converged, r["choice"].best.family), (True, "gh")
+    ),
+    "natural_gradient": lambda r: np.testing.assert_allclose(
+        r["history"][-1], r["by_em"], atol=0.5
+    ),
+    "concrete_strength": lambda r: np.testing.assert_allclose(
+        r["values"]["prior alone"], 29.9, atol=0.05
+    ),
+    "online_updating": lambda r: np.testing.assert_array_equal(r["surprises"], [150]),
+    "equinox_network": lambda r: np.testing.assert_allclose(r["held_out"], r["best"], atol=0.03),
+    "batched_evaluation": lambda r: np.testing.assert_array_equal([r["row"], r["column"]], [10, 9]),
+    "numpyro_model": lambda r: np.testing.assert_allclose(
+        r["sampler"].get_samples()["beta"].mean(), 1.2, atol=0.05
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"returns"})
+)
+def test_example(name, monkeypatch):
+    path = EXAMPLES / f"{name}.py"
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", [str(path)])
+    with jax.enable_x64("jax_enable_x64" in path.read_text()):
+        CHECKS[name](runpy.run_path(str(path)))
