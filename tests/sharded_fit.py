@@ -25,6 +25,12 @@ if processes == 1:
     mesh = jax.make_mesh((4,), ("rows",))
     explicit = jax.device_put((x, weights), jax.NamedSharding(mesh, jax.P("rows")))
     report["explicit"] = float(tm.fit(explicit[0], "nig", weights=explicit[1]).log_likelihood)
+    law = jax.device_get(fit.dist)
+    mapped = jax.shard_map(law.log_prob, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+    report["densities"] = [
+        float(np.dot(np.asarray(f(explicit[0])), np.asarray(weights)))
+        for f in (law.log_prob, jax.jit(mapped))
+    ]
     traced = jax.jit(lambda x, weights: tm.fit(x, "nig", weights=weights).log_likelihood)
     program = traced.lower(x, weights).compile()
     report["traced"] = float(program(x, weights))

@@ -54,6 +54,22 @@ def test_sp500_in_float32():
         assert best - log_density_of(jax.tree.map(np.float64, fit.dist), sp500()).sum() < 0.005
 
 
+@pytest.mark.usefixtures("float32")
+def test_float32_at_awkward_scales():
+    best = tm.fit(X1, "nig").log_likelihood
+    for scale, shift in (1e-8, 0), (1e8, 0), (1, 1e5):
+        fit = tm.fit(X1 * scale + shift, "nig")
+        assert fit.converged and abs(fit.log_likelihood + 500 * np.log(scale) - best) < 0.1
+    assert tm.fit(stats.t(0.3).rvs(500, random_state=0), "t").converged
+    with pytest.raises(ValueError, match="too nearly so for float32"):
+        tm.fit(X1 + 1e8)
+
+
+def test_clean_under_debug_nans():
+    with jax.debug_nans(True):
+        assert tm.fit(X1).converged
+
+
 @pytest.mark.parametrize("family", FAMILIES[:-1])
 def test_multivariate_fits_are_maxima_and_never_lose_likelihood(family):
     fit = tm.fit(X3, family, history=True)

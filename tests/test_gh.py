@@ -231,6 +231,19 @@ def test_a_stack_made_by_vmap_is_a_batch():
     assert stack.sample(jax.random.key(0), 5).shape == (5, 3, 3)
 
 
+def test_bound_methods_can_be_jitted_and_take_long_input():
+    law, x = tm.GH.nig(0.0, 0.3, 1.0, 1.0), np.linspace(-9, 9, 150_001)
+    assert_close(jax.jit(law.log_prob)(x), gh_log_density(x, 0, 0.3, 1, -0.5, 1, 1), 1e-12)
+
+
+@pytest.mark.usefixtures("float32")
+def test_float32_extremes():
+    far = tm.GH.student_t(0, 1, 3).log_prob([1e19, 1e30, 3e38])
+    assert_close(far[:2], stats.t(3).logpdf([1e19, 1e30]), 1e-6)
+    assert far[2] < far[1]
+    assert_close(tm.GIG(1, 1e25, 1e25).mode(), 1, 1e-6)
+
+
 def test_float32():
     rows = table("gh_1d")
     values = np.stack([rows[name] for name in ("mu", "gamma", "sigma2", "p", "a", "b", "x")])

@@ -81,6 +81,11 @@ def test_a_large_offset_loses_only_the_rounding_of_the_input():
     assert abs(far.location - 1e9 - near.location) <= np.spacing(1e9)
 
 
+@pytest.mark.usefixtures("float32")
+def test_float64_data_keeps_its_spread_with_x64_off():
+    assert_close(tm.NormalGamma.eurocode().update(X + 1e9).variance, X.var(ddof=1), 1e-5)
+
+
 def test_groups():
     groups = X.reshape(6, 5)
     assert_trees_close(PRIOR.update(groups), jax.vmap(PRIOR.update)(groups), 1e-15)

@@ -37,7 +37,11 @@ def test_sharded_fit(processes, tmp_path):
         assert_close(report["log_likelihood"], expected.log_likelihood, 1e-12)
         assert_close(report["mu"], expected.dist.mu, 1e-8)
     if processes == 1:
-        assert_close([report["traced"], report["explicit"]], expected.log_likelihood, 1e-12)
+        assert_close(
+            [report["traced"], report["explicit"], *report["densities"]],
+            expected.log_likelihood,
+            1e-12,
+        )
         assert {kind for _, kind in report["collectives"]} == {"all-reduce"}
         shapes = [
             shape

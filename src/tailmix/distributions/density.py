@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tailmix.numerics.elementary import frozen, largest, tangent_only
+from tailmix.numerics.elementary import frozen, largest, smallest, tangent_only
 from tailmix.numerics.gig_integral import log_height, log_width, peak, width_jet
 from tailmix.numerics.jet import Jet
 from tailmix.numerics.linalg import squared_norm
@@ -79,6 +79,7 @@ def log_density(gig: Triple, white: Array, skew: Array, d: int, tilt: int = 0) -
     size = frozen(jnp.maximum(jnp.abs(white[..., 0]), jnp.sqrt(prior.b)))
     limit = largest(size) ** 0.4
     up = jnp.where((size > limit) | (size < 1 / limit) & (size > 0), size, 1)
+    up = jnp.clip(up, 1e4 * smallest(up), largest(up) / 1e4)
     down = lax.rsqrt(up)
     prior = prior._replace(a=prior.a * up, b=prior.b * down**2, peak=prior.peak * down**2)
     white, skew = white[..., 0] * down, skew[..., 0] * (up * down)

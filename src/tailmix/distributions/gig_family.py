@@ -14,7 +14,7 @@ from tailmix.distributions.checks import coordinate_vector, require
 from tailmix.distributions.exponential_family import ExponentialFamily
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.mixing import Mixing
-from tailmix.numerics.elementary import common_float, log_ratio
+from tailmix.numerics.elementary import common_float, frozen, log_ratio
 from tailmix.numerics.gig_argmax import gig_argmax
 from tailmix.numerics.gig_draws import draw
 from tailmix.numerics.gig_integral import (
@@ -155,7 +155,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         This inverts `expectation`. Where the maximum is on a boundary, a or b is exactly 0.
         """
         return cls._from_gig(
-            *most_likely(eta, np.nan if cls._order is None else cls._order, cls._edge)
+            *most_likely(eta, np.inf if cls._order is None else cls._order, cls._edge)
         )
 
     @classmethod
@@ -197,7 +197,10 @@ class GIGFamily(Mixing, ExponentialFamily):
 
 def _smooth_peak(p: Array, a: Array, b: Array) -> Array:
     """The value of `peak`, with its derivatives."""
-    total = jnp.sqrt(p * p + a * b) + jnp.where(p >= 0, p, -p)
+    size = frozen(jnp.maximum(jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)))
+    total = size * jnp.sqrt(jnp.square(p / size) + (a / size) * (b / size)) + jnp.where(
+        p >= 0, p, -p
+    )
     c = jnp.where(p >= 0, total, b) / jnp.where(p >= 0, a, total)
     return jnp.where(converges(p, a, b), c, jnp.nan)
 

@@ -24,7 +24,14 @@ def summarise(x: Numbers, weights: Numbers = None) -> Summary:
     if weights is not None:
         weights = non_negative(weights, "weights")
         broadcast_shape(x=np.shape(x), weights=weights.shape)
-    summary = _two_passes(x, weights)
+    if isinstance(x, np.ndarray) and x.ndim and x.size and x.dtype != jnp.result_type(x):
+        # JAX is about to round x to float32, which must not cost it its spread.
+        level = x[..., :1].astype(np.float32)
+        with np.errstate(invalid="ignore"):
+            count, mean, squares = _two_passes(x - level, weights)
+        summary = Summary(count, mean + level[..., 0], squares)
+    else:
+        summary = _two_passes(x, weights)
     # A bad value spoils the sums, so good data needs no pass of its own to be checked.
     if not is_traced(summary) and not np.isfinite(summary.sum_of_squares).all():
         require(~np.isnan(x), "x must not hold NaN; drop missing observations first")

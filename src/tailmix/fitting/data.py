@@ -104,7 +104,8 @@ def check_survey(survey: Survey, family: Family, columns: Labels, shrunk: bool) 
             f"x has {rows:.0f} usable rows, but a {family.name!r} fit of {family.d} columns needs "
             f"{needed}. Rows are observations; with few of them, use factors or shrinkage."
         )
-    faults = "has no values", f"is constant in {weight.dtype}", "is collinear with earlier columns"
+    constant = f"is constant, or too nearly so for {weight.dtype} (subtract its level first)"
+    faults = "has no values", constant, "is collinear with earlier columns"
     for flag, fault in zip(flags, faults, strict=True):
         if flag.any():
             raise ValueError(f"{name_column(columns, int(flag.argmax()))} {fault}")

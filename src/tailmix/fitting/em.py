@@ -21,7 +21,7 @@ from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.status import Status
 from tailmix.numerics.blocks import together
-from tailmix.numerics.elementary import choose, epsilon
+from tailmix.numerics.elementary import choose, epsilon, is_double
 
 FIRST, CAUTIOUS, NORMAL, DONE = range(4)
 _MOST_IDLE_STEPS, _CAUTIOUS_STEPS = 30, 150
@@ -113,20 +113,27 @@ def _probe(model: Model, sums: Sums, shrinkage: Shrinkage | None) -> Probe:
     )
 
 
-def diagnose(problem: Problem, model: Model, sums: Sums) -> tuple[Array, Array, Array]:
-    """The status if the climb ended here, whether it must, and how much EM's slowness may hide."""
+class Diagnosis(NamedTuple):
+    status: Array  # if the climb converged here
+    if_stuck: Array  # the status if it can gain no more here, without converging
+    doomed: Array  # whether it must end here
+    slowness: Array  # by how much EM's slowness may hide the gain that remains
+
+
+def diagnose(problem: Problem, model: Model, sums: Sums) -> Diagnosis:
     point, freedom, _ = model
     assert sums.statistics is not None
     eps, concentration = epsilon(point.mu), point.concentration()
     p, _, b = freedom.gig(point.shape)
-    # The ratio, along gamma, of the variance from Y to the variance from the normal part.
-    slant = jnp.square(point.whitening.whiten(point.gamma[None])).sum() / (1 + concentration)
-    shrink, floor = point.whitening.log_scale - problem.data_log_scale, jnp.log(eps) / 2 - 2
-    collapsed, d = shrink.min() < floor, len(point.mu)
+    # The ratio of the variance from Y to that from the normal part, averaged over directions.
+    d, skew = len(point.mu), point.whitening.whiten(point.gamma[None])
+    slant = jnp.square(skew).sum() / d / (1 + concentration)
+    shrink, floor = point.whitening.log_scale - problem.data_log_scale, jnp.log(eps) / 2 - 4
+    collapsed = shrink.min() < floor
     on_a_row = (sums.statistics.inv_y > sums.weight * eps**-0.4) & (b < eps**0.4) & ~freedom.normal
     in_every_direction = shrink.max() + (d == 1) * jnp.log1p(slant) / 2 < floor / 3
     spike = on_a_row & (p <= d / 2) | collapsed & in_every_direction
-    singular = collapsed | (slant > min(1e3, eps**-0.25))
+    singular = collapsed | (slant > (1e3 if is_double(p) else 200))
     # On a line, the likelihood of a law with a cusp has no smooth maximum in mu.
     cusp = (on_a_row | (d == 1) & (b == 0)) & (p < (d + 1) / 2)
     status = jnp.select(
@@ -136,13 +143,15 @@ def diagnose(problem: Problem, model: Model, sums: Sums) -> tuple[Array, Array, 
     )
     slowness = jnp.square(slant) + jnp.square(concentration / 10)
     regular = ~singular & ~freedom.normal & (concentration < eps**-0.3)
-    return status, spike | collapsed, 1 + jnp.where(regular, slowness, 0)
+    stuck = jnp.where(slant > 20, _code(Status.SINGULAR_DISPERSION), _code(Status.STALLED))
+    if_stuck = jnp.where(status == Status.CONVERGED, stuck, status)
+    return Diagnosis(status, if_stuck, spike | collapsed, 1 + jnp.where(regular, slowness, 0))
 
 
 @jax.jit
 def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     point = model.point
-    status, doomed, slowness = diagnose(problem, model, sums)
+    status, if_stuck, doomed, slowness = diagnose(problem, model, sums)
     # Coordinates that are logarithms move by at most one at a time.
     free = jax.tree.map(lambda x: jnp.full_like(x, jnp.inf), point)
     scales = free.whitening._replace(log_scale=jnp.ones_like(point.whitening.log_scale))
@@ -150,7 +159,10 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
 
     wait = (state.stage == CAUTIOUS) & (state.steps < state.began + _CAUTIOUS_STEPS)
     probe = _probe(model, sums, problem.shrinkage)
-    climb, kept = accelerate.step(state.climb, probe, problem.tolerance / slowness, reach, wait)
+    # No step can gain what is lost to the rounding of mu.
+    grain = jnp.square(epsilon(point.mu) * point.mu / jnp.exp(point.whitening.log_scale))
+    tolerance = problem.tolerance / slowness + sums.weight * grain.sum() / 4
+    climb, kept = accelerate.step(state.climb, probe, tolerance, reach, wait)
     # A first point that has a likelihood but no M-step has a singular scatter.
     first = (state.steps == 0) & jnp.isfinite(probe.value)
     status = jnp.where(kept, status, _code(Status.SINGULAR_DISPERSION))
@@ -158,13 +170,13 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     current = choose(kept | first, here, state.current)
     # Near a degenerate limit, rounding can keep a climb wandering without gaining anything.
     gained = current.objective > state.current.objective + probe.rounding
-    idle = jnp.where(gained | (current.status == 0), 0, state.idle + 1)
+    idle = jnp.where(gained | (if_stuck == Status.STALLED), 0, state.idle + 1)
     steps = state.steps + 1
     # A plain step that lands on a pole is a spike, though it cannot be kept.
     pole = state.climb.plain & (probe.value == jnp.inf) & (state.steps > 0)
     spent = steps >= problem.max_steps
     ended = climb.converged | climb.stalled | kept & doomed | spent | (idle > _MOST_IDLE_STEPS)
-    unfinished = jnp.where(spent, _code(Status.STEP_BUDGET), _code(Status.STALLED))
+    unfinished = jnp.where(spent, _code(Status.STEP_BUDGET), if_stuck)
     status = jnp.where((current.status == 0) & ~climb.converged, unfinished, current.status)
     outcome = current._replace(status=jnp.where(pole, _code(Status.SPIKE), status))
 
@@ -187,11 +199,11 @@ def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) 
     retry = (stage == FIRST) & (best.status == Status.SPIKE)
     near_normal = (stage < NORMAL) & ~freedom.normal & (point.concentration() > 30)
     # With p and omega both fixed, the family has no normal limit.
-    near_normal &= jnp.isnan(freedom.order) | (freedom.edge == 0)
+    near_normal &= jnp.isinf(freedom.order) | (freedom.edge == 0)
     stage = jnp.where(spent, DONE, jnp.where(retry, CAUTIOUS, jnp.where(near_normal, NORMAL, DONE)))
 
     p = jnp.where(freedom.edge > 0, len(point.mu) / 2 + 10, -4)
-    far_side = jnp.arcsinh(jnp.stack([p, 2.0 * ~jnp.isnan(freedom.order)])).astype(point.mu.dtype)
+    far_side = jnp.arcsinh(jnp.stack([p, 2.0 * ~jnp.isinf(freedom.order)])).astype(point.mu.dtype)
     change = jax.tree.map(jnp.zeros_like, point)._replace(shape=far_side - problem.start.shape)
     cautious = problem.start._replace(shape=problem.start.shape + freedom.project(change).shape)
     normal = point._replace(mu=jnp.where(freedom.fixed_mu, point.mu, point.mu + point.gamma))

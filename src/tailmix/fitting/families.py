@@ -64,7 +64,7 @@ class Family(NamedTuple):
 
     def freedom(self, order: Any, dtype: Any) -> Freedom:
         """`order` is the value of p, which counts only if the family fixes it."""
-        order = order.astype(dtype) if self.fixed_order else np.array(np.nan, dtype)
+        order = order.astype(dtype) if self.fixed_order else np.array(np.inf, dtype)
         flags = self.name == "normal", self.symmetric, self.fixed_mu
         return Freedom._make([order, *map(np.asarray, (np.int32(self.edge), *flags))])
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from tailmix.distributions.mixture import Gauge, check_gauge
 from tailmix.fitting import em
@@ -23,6 +24,7 @@ from tailmix.fitting.result import Fit
 from tailmix.fitting.rows import Rows, Source
 from tailmix.fitting.start import Survey, survey
 from tailmix.fitting.status import FitWarning, Status, warn
+from tailmix.numerics.blocks import on_cpu
 from tailmix.numerics.elementary import epsilon, frozen
 from tailmix.numerics.inputs import Numbers, is_traced
 from tailmix.numerics.placement import on_any_mesh
@@ -154,7 +156,9 @@ def _fit_traced(
     fixed_rows, fixed_options = frozen((rows, options))
     found, problem, state = begin_compiled(fixed_rows, fixed_options, model.factors, history_length)
     enough = jnp.maximum(found.rows, found.weight) >= needed
-    state = _run_compiled(fixed_rows, problem, state, jnp.where(enough, options.max_steps, 0))
+    # Under vmap every lane would wait for the slowest, which only an accelerator makes up for.
+    run = sequential_vmap(em.run) if on_cpu() and not rows.may_be_sharded else em.run
+    state = run(fixed_rows, problem, state, jnp.where(enough, options.max_steps, 0))
     return _finish(found, problem, state, (rows, options), model, columns, gauge)[0]
 
 

@@ -148,7 +148,7 @@ def _descend(
     point = move(last.best[1])
     at_end = Model.at(point, problem.freedom, degree=1)
     sums = rows.total(e_step, at_end, missing=rows.missing)
-    status = em.diagnose(problem, at_end, sums)[0]
+    status = em.diagnose(problem, at_end, sums).status
     short = remaining_gain(objective, last.best[1]) > problem.tolerance
     unfinished = jnp.where(
         last.steps < problem.max_steps, int(Status.STALLED), int(Status.STEP_BUDGET)

@@ -66,8 +66,11 @@ def differentiable_maximum(
         rows, point, held_on_boundary(frozen(point), freedom), shrinkage
     )
     poison = jnp.where(is_maximum, 1, jnp.nan).astype(zero.dtype)
-    change = lax.custom_root(
-        jax.grad(objective), zero, lambda _, x: x, lambda h, y: poison * solve_curvature(h, y)
-    )
+
+    def solve(hessian: Callable[[Array], Array], right: Array) -> Array:
+        # On both sides, because CG swallows a NaN and reverse mode runs this backwards.
+        return poison * solve_curvature(hessian, poison * right)
+
+    change = lax.custom_root(jax.grad(objective), zero, lambda _, x: x, solve)
     # Only the derivatives pass through the chart, whose rounding could move mu off a data point.
     return jax.tree.map(lambda x, y: frozen(x) + (y - frozen(y)), point, move(change))

@@ -33,7 +33,7 @@ class Options(NamedTuple):
     init: Any
     shrinkage: Array | None
     target: Any
-    tolerance: Array  # NaN for the default
+    tolerance: Array  # zero for the default
     max_steps: Array
 
 
@@ -76,7 +76,7 @@ def parse(
             raise ValueError("target needs shrinkage, the number of rows that it counts for")
         moments = target.mixing._has_moment(jnp.array([-1, 1]))
         require(moments, "target must have a mixing law with finite E[Y] and E[1/Y]")
-    tolerance = np.array(np.nan) if tolerance is None else positive(tolerance, "tolerance")
+    tolerance = np.array(0) if tolerance is None else positive(tolerance, "tolerance")
     if operator.index(max_steps) < 1:
         raise ValueError(f"max_steps must be at least 1, got {max_steps}")
     return family, Options(
@@ -108,7 +108,7 @@ def pose(source: Source, survey: Survey, options: Options) -> Problem:
     default = 1e-7 if is_double(survey.weight) else 1e-4
     # Weights that sum to one must not loosen the default.
     default *= jnp.minimum(survey.weight / survey.rows, 1)
-    tolerance = jnp.where(jnp.isnan(options.tolerance), default, options.tolerance)
+    tolerance = jnp.where(options.tolerance == 0, default, options.tolerance)
     log_scale = survey.whitening.log_scale
     return Problem(options.freedom, start, log_scale, shrinkage, tolerance, options.max_steps)
 
@@ -116,7 +116,7 @@ def pose(source: Source, survey: Survey, options: Options) -> Problem:
 def _starting_shape(options: Options) -> Array:
     p, omega = options.shape
     order = options.freedom.order
-    return jnp.arcsinh(jnp.stack([jnp.where(jnp.isnan(order), p, order), omega]))
+    return jnp.arcsinh(jnp.stack([jnp.where(jnp.isinf(order), p, order), omega]))
 
 
 def starting_point(survey: Survey, options: Options) -> Parameters:
@@ -159,7 +159,7 @@ def shrinkage_prior(source: Source, survey: Survey, options: Options) -> Shrinka
     shift = first / count
     p, omega = jnp.sinh(_starting_shape(options))
     shape = jnp.stack([jnp.where(omega == 0, jnp.sign(p) * jnp.maximum(abs(p), 2), p), omega])
-    free = options.freedom._replace(order=jnp.nan * p)
+    free = options.freedom._replace(order=jnp.full_like(p, jnp.inf))
     mixing = GIG._unchecked(*free.gig(jnp.arcsinh(shape))).expectation()
     unit = jnp.where(options.freedom.normal, 1, mixing[2])
     root = jnp.diag(jnp.sqrt((second / count - shift * shift) / unit))

@@ -18,7 +18,7 @@ from tailmix.numerics.gig_integral import peak
 class Freedom(NamedTuple):
     """What a fit holds fixed. These are arrays, so all families share one compiled program."""
 
-    order: Array  # the fixed value of p, or NaN
+    order: Array  # the fixed value of p, or inf
     edge: Array  # 1 for b = 0, -1 for a = 0, and otherwise 0
     normal: Array
     symmetric: Array
@@ -27,7 +27,7 @@ class Freedom(NamedTuple):
     def gig(self, shape: Array) -> Triple:
         """(p, a, b). A p that has crossed to the wrong side of its edge gives NaN."""
         p, omega = jnp.sinh(shape)
-        p = jnp.where(jnp.isnan(self.order), p, self.order)
+        p = jnp.where(jnp.isinf(self.order), p, self.order)
         p = jnp.where(p * self.edge < 0, jnp.nan, p)
         large = jnp.sqrt(p * p + omega * omega) + jnp.where(p < 0, -p, p)
         small = omega * omega / large
@@ -35,7 +35,7 @@ class Freedom(NamedTuple):
 
     def project(self, change: "Parameters") -> "Parameters":
         """Zero the part of a change, or a gradient, that would move something fixed."""
-        shape_moves = ~self.normal & jnp.stack([jnp.isnan(self.order), self.edge == 0])
+        shape_moves = ~self.normal & jnp.stack([jnp.isinf(self.order), self.edge == 0])
         return change._replace(
             mu=jnp.where(self.fixed_mu, 0, change.mu),
             gamma=jnp.where(self.symmetric, 0, change.gamma),

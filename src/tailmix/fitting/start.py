@@ -33,7 +33,7 @@ def _locate(x: Array, weights: Array, centre: Array, scale: Array) -> tuple[Arra
     size = jnp.abs(deviation)
     trust = cells / (4 + jnp.square(jnp.where(size > 0, size / scale[:, None], 0)))
     root = jnp.sqrt(jnp.sqrt(jnp.minimum(size, 1e4 * scale[:, None])))
-    return tuple(jnp.stack([cells, cells * root, trust, trust * deviation]).sum(2))
+    return tuple(jnp.stack([cells, cells * size, cells * root, trust, trust * deviation]).sum(2))
 
 
 def _scatter(x: Array, weights: Array, centre: Array, scale: Array, basis: Array | None) -> tuple:
@@ -59,16 +59,16 @@ def _scatter(x: Array, weights: Array, centre: Array, scale: Array, basis: Array
 def survey(source: Source, zero: Array, factors: int | None, shrunk: bool) -> Survey:
     """`zero` is a row of zeros. `factors` is None for a full dispersion."""
 
-    def relocate(state: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-        centre, scale, _, count = state
-        cells, root, trust, pull = source.total(_locate, centre, scale)
+    def relocate(state: tuple) -> tuple:
+        centre, scale, *_, count = state
+        cells, size, root, trust, pull = source.total(_locate, centre, scale)
         # A mean of fourth roots stays finite under any tail, and positive under any share of ties.
         scale = jnp.where(count == 0, scale, 1.5 * jnp.square(jnp.square(root / cells)))
-        return centre + pull / trust, scale, cells, count + 1
+        return centre + pull / trust, scale, cells, size / cells, count + 1
 
-    state = zero, zero + largest(zero) / 1e5, zero, 0
-    centre, scale, cells, _ = source.loop(lambda s: s[3] < _LOCATING_PASSES, relocate, state)
-    constant = scale == 0
+    state = zero, zero + largest(zero) / 1e5, zero, zero, 0
+    centre, scale, cells, size, _ = source.loop(lambda s: s[-1] < _LOCATING_PASSES, relocate, state)
+    constant = size <= 16 * epsilon(zero) * jnp.abs(centre)  # or all but, after rounding
     scale = jnp.where(constant, 1, scale)
     if factors is None:
         whitening, collinear, counts = _full(source, centre, scale, shrunk)

@@ -23,9 +23,9 @@ _MOST_STEPS = 30
 def gig_argmax(eta: Array, order: Array, edge: Array) -> tuple[Array, Array, Array]:
     """(p, a, b) for one eta = (E[log y], E[1 / y], E[y]). NaN if no law has such moments.
 
-    `order` fixes p unless it is NaN. `edge` is 1 to fix b = 0, -1 to fix a = 0, or 0.
+    `order` fixes p unless it is infinite. `edge` is 1 to fix b = 0, -1 to fix a = 0, or 0.
     """
-    free = jnp.isnan(order)
+    free = jnp.isinf(order)
     # A mean that is infinite, or not in use, must not reach a derivative.
     present = (eta[1] < jnp.inf) & (edge <= 0), (eta[2] < jnp.inf) & (edge >= 0)
     log_inverse, log_mean = (jnp.log(jnp.where(present[i], eta[i + 1], 1)) for i in (0, 1))
