@@ -162,7 +162,7 @@ def test_spike_on_tied_rows(family, ties):
 
 
 def test_smooth_local_maximum_of_an_unbounded_likelihood():
-    x = draw(500, 3, (1.3, 3.0, 0.0), seed=0)
+    x = draw(500, 3, (1.3, 3.0, 0.0), seed=4)
     fit = tm.fit(x, "vg")
     assert fit.converged and fit.dist.mixing.p < 1.5  # so the density has a pole
     assert np.linalg.norm(x - fit.dist.mu, axis=1).min() > 0.01

@@ -108,6 +108,9 @@ def test_gradient_fit_says_when_it_stops_short():
         assert not tm.fit_gradient(X, "nig", max_steps=2).converged
 
 
-def test_a_traced_fit_has_no_host_callback():
-    program = jax.jit(lambda x: tm.fit(x).dist).lower(jnp.asarray(X)).as_text()
-    assert "callback" not in program and "infeed" not in program
+@pytest.mark.parametrize("traced", ["x", "weights", "mu"])
+def test_a_traced_fit_has_no_host_callback(traced):
+    """The other arguments are arrays that the function closes over."""
+    given = {"x": jnp.asarray(X, jnp.float32), "weights": jnp.ones(len(X)), "mu": jnp.zeros(2)}
+    program = jax.jit(lambda value: tm.fit(**given | {traced: value}).dist.mu).lower(given[traced])
+    assert "callback" not in program.as_text() and program.out_info.dtype == jnp.float32

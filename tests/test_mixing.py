@@ -155,3 +155,4 @@ def test_traced_bad_values_spoil_only_their_lane():
 
     good, bad = jax.jit(jax.vmap(results))(np.array([2.0, -2.0]))
     assert np.isfinite(good).all() and np.isnan(bad).all()
+    assert np.isnan(jax.jit(lambda p: tm.GIG(p, 0.0, 1.0).mean())(1.0))

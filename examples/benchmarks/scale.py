@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +42,11 @@ def passes():
     row("reading that data once", f"{duration(copy)}, {x.nbytes / copy / 1e9:.0f} GB/s")
 
 
+def output_of(program):
+    command = [sys.executable, "-c", program]
+    return subprocess.check_output(command, cwd=Path(__file__).parent, text=True)
+
+
 def memory():
     """The rise in a fresh process's peak memory, past that of a small fit. The data counts too."""
     program = (
@@ -51,9 +57,7 @@ def memory():
         "x *= rng.wald(1, 1, (10**7, 1)) ** 0.5; tailmix.fit(x, 'nig')\n"
         "print((peak() - before) / x.nbytes)"
     )
-    peak = float(
-        subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout
-    )
+    peak = float(output_of(program))
     row("peak host memory in a fit of 1e7 x 10, data included", f"{ratio(peak)} the data")
 
 
@@ -94,15 +98,32 @@ def streams():
             "t fit of 100 x 100 with shrinkage",
             duration(best(lambda x=rows(100, 100): tm.fit(x, "t", shrinkage=100))),
         )
-    if jax.device_count() > 1:
-        x, weights = tm.shard_rows(x)
-        row(
-            f"the same 1e6 x 10 on {jax.device_count()} devices",
-            duration(best(lambda: tm.fit(x, weights=weights))),
-        )
+
+
+def devices():
+    program = (
+        "import jax; jax.config.update('jax_enable_x64', True)\n"
+        "jax.config.update('jax_num_cpu_devices', 4)\n"
+        "from scale import best, rows, tm; x, weights = tm.shard_rows(rows(10**6, 10))\n"
+        "print(jax.device_count(), best(lambda: tm.fit(x, weights=weights)))"
+    )
+    count, seconds = output_of(program).split()
+    row(f"fit of 1e6 x 10 on {count} devices (virtual ones, on a CPU)", duration(float(seconds)))
+
+
+def long_float32_sums():
+    x = rng.standard_t(5, 10**6).astype(np.float32)
+    exact = tm.fit(np.float64(x), "t", tolerance=1e-9).dist
+    with jax.enable_x64(False):
+        law = tm.fit(np.tile(x, 100), "t").dist
+    error = max(
+        abs(np.float64(law.dispersion) / exact.dispersion - 1),
+        abs(np.float64(law.mixing.p) / exact.mixing.p - 1),
+    )
+    row("t fit of 1e8 rows in float32", f"parameters within {error:.0e} of float64")
 
 
 def main():
     header("Scale", "case", "result")
-    for part in passes, memory, factors, streams:
+    for part in passes, memory, factors, streams, devices, long_float32_sums:
         part()

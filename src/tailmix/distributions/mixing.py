@@ -10,6 +10,7 @@ from tailmix.distributions.checks import positive
 from tailmix.distributions.law import Shape, compiled
 from tailmix.distributions.scalar import ScalarLaw
 from tailmix.numerics.elementary import frozen
+from tailmix.numerics.gig_integral import converges
 from tailmix.numerics.inputs import Numbers
 
 
@@ -54,7 +55,8 @@ class Mixing(ScalarLaw):
 
     def _has_moment(self, order: Array | float) -> Array:
         p, a, b = self._gig()
-        return ~((a == 0) & (p + order >= 0) | (b == 0) & (p + order <= 0))
+        diverges = (a == 0) & (p + order >= 0) | (b == 0) & (p + order <= 0)
+        return ~(diverges & converges(p, a, b))  # so that an invalid law gives NaN, not inf
 
     @compiled
     def mean(self) -> Array:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from tailmix.numerics.linalg import matmul
+from tailmix.numerics.linalg import diagonal, matmul
 
 MEMORY = 16
 _MOST_BACKTRACKS = 3
@@ -102,8 +103,8 @@ def _direction(pairs: Array, probe: Probe) -> Array:
     """The two loops of L-BFGS, each as one triangular solve."""
     moves, gradients, em_steps = pairs
     inner = matmul(moves, gradients.T)
-    curvature = jnp.diagonal(inner)
-    upper = inner + jnp.diag(curvature == 0)
+    curvature = diagonal(inner)
+    upper = jnp.where(np.eye(MEMORY, dtype=bool) & (inner == 0), 1, inner)
 
     def solve(right: Array, transpose: bool) -> Array:
         return lax.linalg.triangular_solve(upper, right, left_side=True, transpose_a=transpose)

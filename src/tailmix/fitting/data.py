@@ -42,10 +42,8 @@ def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
         weights = as_numbers(weights, "weights")
         if np.shape(weights) != (n,):
             raise ValueError(f"weights must have shape ({n},), one a row, got {np.shape(weights)}")
-        if not is_traced(weights) and not (valid := (weights >= 0) & (weights < np.inf)).all():
-            raise ValueError(
-                f"weights must be finite and not negative, unlike row {valid.argmin()}"
-            )
+        if not is_traced(weights):
+            _check_weights(weights)
     on_host = isinstance(x, np.ndarray) or n <= _MOST_ROWS_TO_PAD and not _may_be_sharded(x)
     xp: Any = np if on_host and not is_traced(x, weights) else jnp
     with np.errstate(over="ignore"):
@@ -67,9 +65,13 @@ def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
             np.concatenate([x, np.repeat(x[:1], extra, axis=0)]),
             np.pad(weights, (0, extra)),
         )
-    return Table(
-        Rows(jnp.asarray(x), jnp.asarray(weights), missing, _may_be_sharded(x)), scalar, columns
-    )
+    return Table(Rows(*jax.device_put((x, weights)), missing, _may_be_sharded(x)), scalar, columns)
+
+
+@jax.ensure_compile_time_eval()
+def _check_weights(weights: Any) -> None:
+    if not (valid := (weights >= 0) & (weights < np.inf)).all():
+        raise ValueError(f"weights must be finite and not negative, unlike row {valid.argmin()}")
 
 
 def _may_be_sharded(x: Any) -> bool:
@@ -84,6 +86,7 @@ def padded_length(n: int) -> int:
     return max(512, -(-n // step) * step)
 
 
+@jax.ensure_compile_time_eval()
 def _has_missing(x: Any, columns: Labels) -> bool:
     if np.isfinite(x.min()) and np.isfinite(x.max()):
         return False

@@ -1,8 +1,8 @@
-"""The accelerated EM loop, and the diagnosis of where it ends.
+"""The accelerated EM loop.
 
 A fit is up to three climbs. The first is the fit proper. If it runs into a spike, a second starts
-from the far side of the family with plain EM steps, which do not jump. If it ends near the normal law, which no finite
-parameters reach, the last fits that law exactly.
+from the far side of the family with plain EM steps, which do not jump. If it ends near the normal
+law, which no finite parameters reach, the last fits that law exactly.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from tailmix.fitting import accelerate
 from tailmix.fitting.accelerate import Climb, Probe
+from tailmix.fitting.diagnosis import diagnose
 from tailmix.fitting.e_step import Model, Sums, e_step
 from tailmix.fitting.m_step import m_step, score
 from tailmix.fitting.parameters import Freedom, Parameters
@@ -21,7 +22,7 @@ from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.status import Status
 from tailmix.numerics.blocks import together
-from tailmix.numerics.elementary import choose, epsilon, is_double
+from tailmix.numerics.elementary import choose, epsilon
 
 FIRST, CAUTIOUS, NORMAL, DONE = range(4)
 _MOST_IDLE_STEPS, _CAUTIOUS_STEPS = 30, 150
@@ -30,7 +31,7 @@ _MOST_IDLE_STEPS, _CAUTIOUS_STEPS = 30, 150
 class Problem(NamedTuple):
     freedom: Freedom
     start: Parameters
-    data_log_scale: Array  # against which a collapse of the dispersion is measured
+    data_log_scale: Array
     shrinkage: Shrinkage | None
     tolerance: Array
     max_steps: Array
@@ -48,7 +49,8 @@ class State(NamedTuple):
     stage: Array
     steps: Array
     began: Array  # the step at which this stage did
-    idle: Array
+    idle: Array  # steps since the objective last rose clearly
+    mark: Array  # its value then
     current: Outcome
     best: Outcome
     history: Array | None
@@ -56,11 +58,21 @@ class State(NamedTuple):
 
 def init(problem: Problem, history_length: int | None) -> State:
     climb = accelerate.init(ravel_pytree(problem.start)[0])
-    nothing = Outcome(climb.point, climb.probe.value, climb.probe.value, _code(Status.INVALID_DATA))
+    nothing = Outcome(climb.point, climb.probe.value, climb.probe.value, Status.INVALID_DATA.code)
     history = (
         None if history_length is None else jnp.full(history_length, jnp.nan, climb.gain.dtype)
     )
-    return State(climb, _code(FIRST), _code(0), _code(0), _code(0), nothing, nothing, history)
+    return State(
+        climb,
+        _count(FIRST),
+        _count(0),
+        _count(0),
+        _count(0),
+        nothing.objective,
+        nothing,
+        nothing,
+        history,
+    )
 
 
 def run(source: Source, problem: Problem, state: State, until: Array) -> State:
@@ -81,8 +93,8 @@ def as_normal(freedom: Freedom, normal: Array) -> Freedom:
     return freedom._replace(normal=freedom.normal | normal, symmetric=freedom.symmetric | normal)
 
 
-def _code(value: int) -> Array:
-    return jnp.array(int(value), jnp.int32)
+def _count(value: int) -> Array:
+    return jnp.array(value, jnp.int32)
 
 
 @jax.jit
@@ -113,45 +125,10 @@ def _probe(model: Model, sums: Sums, shrinkage: Shrinkage | None) -> Probe:
     )
 
 
-class Diagnosis(NamedTuple):
-    status: Array  # if the climb converged here
-    if_stuck: Array  # the status if it can gain no more here, without converging
-    doomed: Array  # whether it must end here
-    slowness: Array  # by how much EM's slowness may hide the gain that remains
-
-
-def diagnose(problem: Problem, model: Model, sums: Sums) -> Diagnosis:
-    point, freedom, _ = model
-    assert sums.statistics is not None
-    eps, concentration = epsilon(point.mu), point.concentration()
-    p, _, b = freedom.gig(point.shape)
-    # The ratio of the variance from Y to that from the normal part, averaged over directions.
-    d, skew = len(point.mu), point.whitening.whiten(point.gamma[None])
-    slant = jnp.square(skew).sum() / d / (1 + concentration)
-    shrink, floor = point.whitening.log_scale - problem.data_log_scale, jnp.log(eps) / 2 - 4
-    collapsed = shrink.min() < floor
-    on_a_row = (sums.statistics.inv_y > sums.weight * eps**-0.4) & (b < eps**0.4) & ~freedom.normal
-    in_every_direction = shrink.max() + (d == 1) * jnp.log1p(slant) / 2 < floor / 3
-    spike = on_a_row & (p <= d / 2) | collapsed & in_every_direction
-    singular = collapsed | (slant > (1e3 if is_double(p) else 200))
-    # On a line, the likelihood of a law with a cusp has no smooth maximum in mu.
-    cusp = (on_a_row | (d == 1) & (b == 0)) & (p < (d + 1) / 2)
-    status = jnp.select(
-        [spike, singular, cusp],
-        [_code(Status.SPIKE), _code(Status.SINGULAR_DISPERSION), _code(Status.CUSP)],
-        _code(Status.CONVERGED),
-    )
-    slowness = jnp.square(slant) + jnp.square(concentration / 10)
-    regular = ~singular & ~freedom.normal & (concentration < eps**-0.3)
-    stuck = jnp.where(slant > 20, _code(Status.SINGULAR_DISPERSION), _code(Status.STALLED))
-    if_stuck = jnp.where(status == Status.CONVERGED, stuck, status)
-    return Diagnosis(status, if_stuck, spike | collapsed, 1 + jnp.where(regular, slowness, 0))
-
-
 @jax.jit
 def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     point = model.point
-    status, if_stuck, doomed, slowness = diagnose(problem, model, sums)
+    status, if_stuck, doomed, slowness = diagnose(problem.data_log_scale, model, sums)
     # Coordinates that are logarithms move by at most one at a time.
     free = jax.tree.map(lambda x: jnp.full_like(x, jnp.inf), point)
     scales = free.whitening._replace(log_scale=jnp.ones_like(point.whitening.log_scale))
@@ -165,34 +142,35 @@ def _absorb(problem: Problem, state: State, model: Model, sums: Sums) -> State:
     climb, kept = accelerate.step(state.climb, probe, tolerance, reach, wait)
     # A first point that has a likelihood but no M-step has a singular scatter.
     first = (state.steps == 0) & jnp.isfinite(probe.value)
-    status = jnp.where(kept, status, _code(Status.SINGULAR_DISPERSION))
+    status = jnp.where(kept, status, Status.SINGULAR_DISPERSION.code)
     here = Outcome(climb.point, probe.value, sums.log_likelihood, status)
     current = choose(kept | first, here, state.current)
     # Near a degenerate limit, rounding can keep a climb wandering without gaining anything.
-    gained = current.objective > state.current.objective + probe.rounding
+    gained = current.objective > state.mark + probe.rounding
+    mark = jnp.where(gained, current.objective, state.mark)
     idle = jnp.where(gained | (if_stuck == Status.STALLED), 0, state.idle + 1)
     steps = state.steps + 1
     # A plain step that lands on a pole is a spike, though it cannot be kept.
     pole = state.climb.plain & (probe.value == jnp.inf) & (state.steps > 0)
     spent = steps >= problem.max_steps
     ended = climb.converged | climb.stalled | kept & doomed | spent | (idle > _MOST_IDLE_STEPS)
-    unfinished = jnp.where(spent, _code(Status.STEP_BUDGET), if_stuck)
+    unfinished = jnp.where(spent, Status.STEP_BUDGET.code, if_stuck)
     status = jnp.where((current.status == 0) & ~climb.converged, unfinished, current.status)
-    outcome = current._replace(status=jnp.where(pole, _code(Status.SPIKE), status))
+    outcome = current._replace(status=jnp.where(pole, Status.SPIKE.code, status))
 
     history = state.history
     if history is not None:
         value = jnp.where(state.stage == NORMAL, state.best.objective, current.objective)
         history = history.at[state.steps].set(value, mode="drop")
-    state = State(climb, state.stage, steps, state.began, idle, current, state.best, history)
+    state = State(climb, state.stage, steps, state.began, idle, mark, current, state.best, history)
     return together(choose(ended, _next_climb(problem, state, outcome, spent), state), up_to=1)
 
 
 def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) -> State:
     stage, freedom = state.stage, problem.freedom
-    slack = 1e3 * problem.tolerance * (epsilon(outcome.point) < 1e-10) + state.climb.probe.rounding
+    slack = jnp.minimum(1e3 * problem.tolerance, 1e-4) + state.climb.probe.rounding
     normal_is_best = (outcome.status == 0) & (outcome.objective >= state.best.objective - slack)
-    in_the_limit = outcome._replace(status=_code(Status.NORMAL_LIMIT))
+    in_the_limit = outcome._replace(status=Status.NORMAL_LIMIT.code)
     best = choose(stage == NORMAL, choose(normal_is_best, in_the_limit, state.best), outcome)
 
     point = unflatten(problem, best.point)
@@ -210,5 +188,10 @@ def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) 
     start = choose(retry, cautious, normal._replace(gamma=0 * point.gamma))
     climb = accelerate.init(ravel_pytree(start)[0])
     return state._replace(
-        climb=climb, stage=stage.astype(jnp.int32), began=state.steps, idle=_code(0), best=best
+        climb=climb,
+        stage=stage.astype(jnp.int32),
+        began=state.steps,
+        idle=_count(0),
+        mark=climb.probe.value,
+        best=best,
     )

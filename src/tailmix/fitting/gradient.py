@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from tailmix.fitting import em
 from tailmix.fitting.data import Labels, check_survey, read
+from tailmix.fitting.diagnosis import diagnose
 from tailmix.fitting.e_step import Model, e_step
 from tailmix.fitting.families import Family
 from tailmix.fitting.fit import begin_compiled, check_missing
@@ -148,13 +149,13 @@ def _descend(
     point = move(last.best[1])
     at_end = Model.at(point, problem.freedom, degree=1)
     sums = rows.total(e_step, at_end, missing=rows.missing)
-    status = em.diagnose(problem, at_end, sums).status
+    status = diagnose(problem.data_log_scale, at_end, sums).status
     short = remaining_gain(objective, last.best[1]) > problem.tolerance
     unfinished = jnp.where(
-        last.steps < problem.max_steps, int(Status.STALLED), int(Status.STEP_BUDGET)
+        last.steps < problem.max_steps, Status.STALLED.code, Status.STEP_BUDGET.code
     )
     status = jnp.where((status == Status.CONVERGED) & short, unfinished, status)
-    status = jnp.where(jnp.isfinite(first.loss), status, int(Status.INVALID_DATA))
+    status = jnp.where(jnp.isfinite(first.loss), status, Status.INVALID_DATA.code)
     counts = last.steps, found.weight, found.missing_cells
     return Fit(
         model.law_at(point, problem.freedom),

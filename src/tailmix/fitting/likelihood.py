@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
-from jax.scipy.sparse.linalg import cg
 
 from tailmix.fitting.e_step import Model, e_step
 from tailmix.fitting.parameters import Freedom, Parameters
@@ -47,6 +46,8 @@ def in_chart(
 
 def solve_curvature(hessian: Callable[[Array], Array], right: Array) -> Array:
     """H^-1 right. Directions that change nothing are in the null space, which CG never enters."""
+    from jax.scipy.sparse.linalg import cg  # slow to import, and an eager fit does not need it
+
     tolerance, most = epsilon(right) ** 0.7, min(20 * right.size, 2000)
     return -cg(lambda x: -hessian(x), right, tol=tolerance, maxiter=most)[0]
 

@@ -3,6 +3,9 @@
 import enum
 import warnings
 
+import jax.numpy as jnp
+from jax import Array
+
 
 class FitWarning(UserWarning):
     """An eager fit ended somewhere other than at a maximum."""
@@ -17,6 +20,10 @@ class Status(enum.IntEnum):
     STEP_BUDGET = 5
     STALLED = 6
     INVALID_DATA = 7
+
+    @property
+    def code(self) -> Array:
+        return jnp.array(self.value, jnp.int32)
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")

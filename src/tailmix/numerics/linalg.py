@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tailmix.numerics.blocks import on_cpu
@@ -69,7 +70,8 @@ def _parts(array: Array, axis: int) -> list[Array]:
 
 
 def diagonal(matrix: Array) -> Array:
-    return jnp.diagonal(matrix, axis1=-2, axis2=-1)
+    # As a masked sum it fuses with its neighbours, where a gather is a kernel to compile.
+    return jnp.where(np.eye(matrix.shape[-1], dtype=bool), matrix, 0).sum(-1)
 
 
 def cholesky(matrix: Array) -> Array:

@@ -26,8 +26,11 @@ def summary(
 
     if table.pays(v, z):
         smooth = table.tabulated(functools.partial(_smooth_summary, degree=degree), v, z)
-        values = lax.cond((v < 1).any(), lambda: _shift_corner(smooth, v, z, -1), lambda: smooth)
-        return finish(v, z, values)
+        unshift = functools.partial(_shift_corner, smooth, v, z, -1)
+        # A branch saves a tenth of a density's time, but a fit has more to lose in compiling it.
+        return finish(
+            v, z, unshift() if degree else lax.cond((v < 1).any(), unshift, lambda: smooth)
+        )
     if _is_few(v, z):
         return general(v, z)
     fast = finish(v, z, sweep.summary(v, z, degree))
