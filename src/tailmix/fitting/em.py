@@ -5,6 +5,7 @@ from the far side of the family with plain EM steps, which do not jump. If it en
 law, which no finite parameters reach, the last fits that law exactly.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -180,10 +181,10 @@ def _next_climb(problem: Problem, state: State, outcome: Outcome, spent: Array) 
     near_normal &= jnp.isinf(freedom.order) | (freedom.edge == 0)
     stage = jnp.where(spent, DONE, jnp.where(retry, CAUTIOUS, jnp.where(near_normal, NORMAL, DONE)))
 
-    p = jnp.where(freedom.edge > 0, len(point.mu) / 2 + 10, -4)
-    far_side = jnp.arcsinh(jnp.stack([p, 2.0 * ~jnp.isinf(freedom.order)])).astype(point.mu.dtype)
-    change = jax.tree.map(jnp.zeros_like, point)._replace(shape=far_side - problem.start.shape)
-    cautious = problem.start._replace(shape=problem.start.shape + freedom.project(change).shape)
+    gamma_like = math.asinh(len(point.mu) / 2 + 10)
+    p = jnp.where(freedom.edge > 0, gamma_like, math.asinh(-4))
+    far_side = jnp.where(jnp.isinf(freedom.order), jnp.stack([p, 0]), problem.start.shape)
+    cautious = problem.start._replace(shape=far_side.astype(point.mu.dtype))
     normal = point._replace(mu=jnp.where(freedom.fixed_mu, point.mu, point.mu + point.gamma))
     start = choose(retry, cautious, normal._replace(gamma=0 * point.gamma))
     climb = accelerate.init(ravel_pytree(start)[0])

@@ -90,8 +90,8 @@ def fit(
         return _traced_fit(model, columns, gauge, length)(source, options)
 
     in_memory = isinstance(source, Rows)
-    begin, run = (begin_compiled, _run_compiled) if in_memory else (_begin, em.run)
-    found, problem, state = begin(source, options, model.factors, length)
+    start, run = (_begin_eagerly, _run_eagerly) if in_memory else (_begin, em.run)
+    found, problem, state = start(source, options, model.factors, length)
     check_missing(source, model)
     check_survey(found, model, columns, options.shrinkage is not None)
     if progress or progress is None and not in_memory:
@@ -102,7 +102,7 @@ def fit(
             bar.update(int(state.steps), value, float(state.climb.gain), done)
     else:
         state = run(source, problem, state, options.max_steps)
-    result, has_gauge = _finish(found, problem, state, None, model, columns, gauge)
+    result, has_gauge = _finish_eagerly(found, problem, state, None, model, columns, gauge)
     warn(result.status)
     if not has_gauge:
         message = f"the fitted law has no gauge {gauge!r}, so it is in the gauge 'peak'"
@@ -129,13 +129,8 @@ def _begin(
     return found, problem, em.init(problem, history_length)
 
 
-@jax.jit(static_argnums=(2, 3))
-def begin_compiled(rows: Rows, options: Options, *settings: Any) -> Any:
+def begin(rows: Rows, options: Options, *settings: Any) -> Any:
     return on_any_mesh(lambda *values: _begin(*values, *settings))(rows, options)
-
-
-# Compiling is most of a first fit. This level takes a sixth off that, and runs no slower.
-_run_compiled = jax.jit(on_any_mesh(em.run), compiler_options={"xla_backend_optimization_level": 2})
 
 
 @functools.cache
@@ -155,7 +150,7 @@ def _fit_traced(
     if model.factors is not None and rows.missing is None:  # a NaN then spoils its own lane
         rows = Rows(rows.x, rows.weights, False, rows.may_be_sharded)
     fixed_rows, fixed_options = frozen((rows, options))
-    found, problem, state = begin_compiled(fixed_rows, fixed_options, model.factors, history_length)
+    found, problem, state = begin(fixed_rows, fixed_options, model.factors, history_length)
     enough = jnp.maximum(found.rows, found.weight) >= needed
     # Under vmap every lane would wait for the slowest, which only an accelerator makes up for.
     run = sequential_vmap(em.run) if on_cpu() and not rows.may_be_sharded else em.run
@@ -163,7 +158,6 @@ def _fit_traced(
     return _finish(found, problem, state, (rows, options), model, columns, gauge)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
 def _finish(
     found: Survey,
     problem: em.Problem,
@@ -201,3 +195,16 @@ def _nearly_normal(point: Parameters, freedom: Freedom) -> Array:
     """The shape at which this family is the normal law, to rounding."""
     far = float(np.arcsinh(1 / epsilon(point.shape)))
     return jnp.stack([freedom.edge, freedom.edge == 0]).astype(point.shape.dtype) * far
+
+
+def _compiled(
+    function: Callable[..., Any], level: int, static: tuple[int, ...] = ()
+) -> Callable[..., Any]:
+    options = {"xla_backend_optimization_level": level}
+    return jax.jit(function, static_argnums=static, compiler_options=options)
+
+
+# Compiling is most of a first fit. These levels take a sixth off that, and run no slower.
+_begin_eagerly = _compiled(begin, level=2, static=(2, 3))
+_run_eagerly = _compiled(on_any_mesh(em.run), level=2)
+_finish_eagerly = _compiled(_finish, level=1, static=(4, 5, 6))

@@ -13,7 +13,7 @@ from tailmix.fitting.data import Labels, check_survey, read
 from tailmix.fitting.diagnosis import diagnose
 from tailmix.fitting.e_step import Model, e_step
 from tailmix.fitting.families import Family
-from tailmix.fitting.fit import begin_compiled, check_missing
+from tailmix.fitting.fit import begin, check_missing
 from tailmix.fitting.likelihood import in_chart, remaining_gain
 from tailmix.fitting.options import parse
 from tailmix.fitting.result import Fit
@@ -24,6 +24,7 @@ from tailmix.numerics.elementary import choose
 from tailmix.numerics.inputs import Numbers, is_traced
 
 _LEAST_CURVATURE = 1e-4  # a row's information in the chart, along the flattest direction expected
+_begin = jax.jit(begin, static_argnums=(2, 3))
 
 
 def fit_gradient(
@@ -54,7 +55,7 @@ def fit_gradient(
     shape = rows.x.shape[1], scalar, rows.x.dtype
     model, parsed = parse(family, *shape, tolerance=tolerance, max_steps=max_steps, **options)
     check_missing(rows, model)
-    found, problem, _ = begin_compiled(rows, parsed, model.factors, None)
+    found, problem, _ = _begin(rows, parsed, model.factors, None)
     if not is_traced(found):
         check_survey(found, model, columns, shrunk=False)
     optimizer = optimizer or _default_optimizer(max_steps if batch_size else None)

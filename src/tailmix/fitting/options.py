@@ -19,7 +19,7 @@ from tailmix.fitting.parameters import Freedom, Parameters
 from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.start import Survey
-from tailmix.numerics.elementary import choose, is_double
+from tailmix.numerics.elementary import asinh, choose, is_double
 from tailmix.numerics.inputs import Numbers
 from tailmix.numerics.linalg import cholesky, matmul
 
@@ -116,7 +116,7 @@ def pose(source: Source, survey: Survey, options: Options) -> Problem:
 def _starting_shape(options: Options) -> Array:
     p, omega = options.shape
     order = options.freedom.order
-    return jnp.arcsinh(jnp.stack([jnp.where(jnp.isinf(order), p, order), omega]))
+    return asinh(jnp.stack([jnp.where(jnp.isinf(order), p, order), omega]))
 
 
 def starting_point(survey: Survey, options: Options) -> Parameters:
@@ -132,7 +132,7 @@ def starting_point(survey: Survey, options: Options) -> Parameters:
         unfit = trapped | (p * freedom.edge < 0) | ~(start.concentration() < 1e4)
         start = start._replace(shape=jnp.where(unfit, shape, start.shape))
     # Nor can it leave gamma = 0 when the posterior of Y has no mean there.
-    stuck = (freedom.edge < 0) & (jnp.sinh(start.shape[0]) > -0.6) & ~freedom.symmetric
+    stuck = (freedom.edge < 0) & (start.shape[0] > -0.55) & ~freedom.symmetric
     gamma = jnp.where(
         stuck & (start.gamma == 0), jnp.exp(start.whitening.log_scale - 9), start.gamma
     )

@@ -12,6 +12,7 @@ from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.fitting.whitening import whitening_of
+from tailmix.numerics.elementary import asinh, sinh
 from tailmix.numerics.gig_integral import peak
 
 
@@ -26,7 +27,7 @@ class Freedom(NamedTuple):
 
     def gig(self, shape: Array) -> Triple:
         """(p, a, b). A p that has crossed to the wrong side of its edge gives NaN."""
-        p, omega = jnp.sinh(shape)
+        p, omega = sinh(shape)
         p = jnp.where(jnp.isinf(self.order), p, self.order)
         p = jnp.where(p * self.edge < 0, jnp.nan, p)
         large = jnp.sqrt(p * p + omega * omega) + jnp.where(p < 0, -p, p)
@@ -60,7 +61,7 @@ class Parameters(NamedTuple):
     def from_gig(mu: Array, gamma: Array, whitening: Any, gig: Triple) -> "Parameters":
         p, a, b = gig
         c = peak(p, a, b)
-        shape = jnp.arcsinh(jnp.stack([p, jnp.sqrt(a) * jnp.sqrt(b)]))
+        shape = asinh(jnp.stack([p, jnp.sqrt(a) * jnp.sqrt(b)]))
         return Parameters(mu, gamma * c, whitening.scaled(jnp.log(c)), shape)
 
     @staticmethod
@@ -98,4 +99,4 @@ class Parameters(NamedTuple):
 
     def concentration(self) -> Array:
         """sqrt(p^2 + omega^2), about 1 / Var log Y. It is infinite for the normal law."""
-        return jnp.sqrt(jnp.square(jnp.sinh(self.shape)).sum())
+        return jnp.sqrt(jnp.square(sinh(self.shape)).sum())

@@ -69,6 +69,18 @@ def log_ratio(x: Array, y: Array) -> Array:
     )
 
 
+def sinh(x: Array) -> Array:
+    """For moderate x. XLA's own takes several kernels to compile, and so does its asinh."""
+    sign = jnp.where(x < 0, -1, 1)
+    excess = jnp.expm1(sign * x)
+    return sign * (excess + excess / (1 + excess)) / 2
+
+
+def asinh(x: Array) -> Array:
+    sign = jnp.where(x < 0, -1, 1)
+    return sign * jnp.log1p(sign * x + x * x / (1 + jnp.sqrt(1 + x * x)))
+
+
 def finite_exp(u: Array) -> Array:
     """e^u, held below overflow so that a zero factor still gives zero."""
     return jnp.exp(jnp.minimum(u, math.log(largest(u)) - 1e-3))
