@@ -28,6 +28,7 @@ def call(name, function):
 def text(value):
     doc = inspect.getdoc(value) or ""
     head, _, arguments = doc.partition("Args:\n")
+    arguments = re.sub(r"\n {8}", " ", arguments)
     return (head + re.sub(r"^    (\w+):", r"- `\1`:", arguments, flags=re.M)).strip()
 
 

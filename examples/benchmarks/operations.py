@@ -47,7 +47,7 @@ def scipy_gh(mu, gamma, dispersion, p, a, b):
 
 
 def scalar_cases(name, parameters, law, scipy, *, slow=False, positive=False, **traced):
-    """The density, cdf, quantile and sampler of one family. `slow`: SciPy integrates point by point."""
+    """One family's density, cdf, quantile and sampler. `slow`: SciPy goes point by point."""
     points = (lambda n: rng.gamma(3, size=n)) if positive else (lambda n: rng.standard_t(5, n))
 
     def peers(method, scipy_method):
@@ -106,7 +106,7 @@ def scalar_cases(name, parameters, law, scipy, *, slow=False, positive=False, **
         peers("sample", "rvs"),
         10**6,
         10**4,
-        10**3 if slow else 10**5,
+        10**6,
     )
 
 
@@ -192,13 +192,16 @@ def cases():
         ("near normal", (1.0, *[log_uniform(2, 2.7)] * 2)),
     ):
         yield from list(scalar_cases(f"GH {name}", normal + gig, gh, scipy_gh, slow=True))[:2]
-    yield from list(
-        scalar_cases(
-            "NIG", (*normal, log_uniform(-0.5, 1)), tm.GH.nig,
-            lambda *t: (stats.norminvgauss, scipy_gh(*t[:3], -0.5, t[3], t[3])[1][1:]), slow=True,
-            TFP=lambda m, g, s, k: tfd.NormalInverseGaussian(m, (k * s) ** 0.5, (k / s + (g / s) ** 2) ** 0.5, g / s),
-        )
-    )[::3]  # fmt: skip
+
+    def scipy_nig(mu, gamma, dispersion, shape):
+        return stats.norminvgauss, scipy_gh(mu, gamma, dispersion, -0.5, shape, shape)[1][1:]
+
+    def tfp_nig(mu, gamma, dispersion, shape):
+        scale, beta = (shape * dispersion) ** 0.5, gamma / dispersion
+        return tfd.NormalInverseGaussian(mu, scale, (shape / dispersion + beta**2) ** 0.5, beta)
+
+    nig = (*normal, log_uniform(-0.5, 1))
+    yield from list(scalar_cases("NIG", nig, tm.GH.nig, scipy_nig, slow=True, TFP=tfp_nig))[::3]
     yield from scalar_cases(
         "t", (normal[0], normal[2], rng.uniform(2, 10)), tm.GH.student_t,
         lambda m, s, dof: (stats.t, (dof, m, s**0.5)),
@@ -206,7 +209,7 @@ def cases():
         TFP=lambda m, s, dof: tfd.StudentT(dof, m, s**0.5),
     )  # fmt: skip
     yield from scalar_cases(
-        "Gamma", (log_uniform(0, 1), 1.0), tm.Gamma, lambda k, rate: (stats.gamma, (k, 0, 1 / rate)),
+        "Gamma", (log_uniform(0, 1), 1.0), tm.Gamma, lambda k, r: (stats.gamma, (k, 0, 1 / r)),
         positive=True, NumPyro=pyro.Gamma,
     )  # fmt: skip
     for d in 1, 10, 100:
@@ -260,7 +263,7 @@ def cases():
 
 
 def timed(function, arguments, n, most):
-    """(warm, first) seconds. The last argument, and any other with n rows, is cut to `most` rows."""
+    """(warm, first) seconds. Arguments with n rows are cut to `most` rows."""
     size = min(n, most)
     arguments = jax.tree.map(lambda x: x[:size] if np.shape(x)[:1] == (n,) else x, arguments)
     first = once(function, *arguments)
@@ -346,4 +349,4 @@ def main(pattern):
                         dtype,
                         *measure(case, n, dtype),
                     )
-        jax.clear_caches()
+                jax.clear_caches()

@@ -51,7 +51,8 @@ def memory():
     """The rise in a fresh process's peak memory, past that of a small fit. The data counts too."""
     program = (
         "import jax, numpy; jax.config.update('jax_enable_x64', True); import tailmix\n"
-        "peak = lambda: 1024 * int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])\n"
+        "status = lambda: open('/proc/self/status').read()\n"
+        "peak = lambda: 1024 * int(status().split('VmHWM:')[1].split()[0])\n"
         "tailmix.fit(numpy.random.default_rng(0).standard_t(4, 100)); before = peak()\n"
         "rng = numpy.random.default_rng(0); x = rng.normal(size=(10**7, 10))\n"
         "x *= rng.wald(1, 1, (10**7, 1)) ** 0.5; tailmix.fit(x, 'nig')\n"
@@ -93,10 +94,11 @@ def streams():
         "online EM, batches of 1,000 x 10",
         f"{duration(best(scan, state, x.reshape(-1, 1000, 10)) / len(x))} a row",
     )
+    square = rows(100, 100)
     with warnings.catch_warnings(action="ignore"):
         row(
             "t fit of 100 x 100 with shrinkage",
-            duration(best(lambda x=rows(100, 100): tm.fit(x, "t", shrinkage=100))),
+            duration(best(lambda: tm.fit(square, "t", shrinkage=100))),
         )
 
 

@@ -33,9 +33,9 @@ def summarise(x: Numbers, weights: Numbers = None) -> Summary:
     else:
         summary = _two_passes(x, weights)
     # A bad value spoils the sums, so good data needs no pass of its own to be checked.
-    if not is_traced(summary) and not np.isfinite(summary.sum_of_squares).all():
-        require(~np.isnan(x), "x must not hold NaN; drop missing observations first")
-        require(~np.isinf(x), "x must not hold infinite values")
+    if not is_traced(summary) and not np.isfinite(np.asarray(summary.sum_of_squares)).all():
+        require(~np.isnan(np.asarray(x)), "x must not hold NaN; drop missing observations first")
+        require(~np.isinf(np.asarray(x)), "x must not hold infinite values")
         raise ValueError(f"the squares of x overflow {summary.mean.dtype}; rescale it")
     return summary
 

@@ -53,7 +53,7 @@ class Rows(eqx.Module):
             fresh = jnp.arange(size) >= repeated
             return term(x, jnp.where(fresh, weights, 0), *arguments, **options)
 
-        def accumulate(sums: tuple[Tree, Tree], place: tuple[Array, Array]) -> tuple[Any, None]:
+        def accumulate(sums: tuple[Tree, Tree], place: Any) -> tuple[Any, None]:
             return add(sums, block(*place)), None
 
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0, 0))

@@ -39,7 +39,7 @@ def _by_rejection(g: LogGIG, key: Array, shape: tuple[int, ...]) -> Array:
     With tangents where it has fallen by about one, over half of all proposals are accepted."""
 
     def side(g: LogGIG) -> tuple[Array, Array]:
-        """Where the tangent meets the level of the peak, and the length over which it falls by 1."""
+        """Where the tangent meets the level of the peak, and how far it takes to fall by 1."""
         touch = g.reach(0.7)
         length = 1 / g.shifted(touch).slope
         return touch + g.log_change(touch) * length, length

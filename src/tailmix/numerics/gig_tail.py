@@ -63,7 +63,7 @@ class LogGIG(NamedTuple):
         return self.level + self.log_change(u)
 
     def reach(self, depth: Array | float) -> Array:
-        """A u > 0 at which a density has fallen from its peak by at least `depth`, and not by much more."""
+        """A u > 0 at which a density has fallen from its peak by a little more than `depth`."""
         return jnp.minimum(growth_reach(self.right, depth), decay_reach(self.left, depth))
 
     def quantile(self, log_q: Array, upper: Array) -> Array:

@@ -27,7 +27,7 @@ def outer(left: Array, right: Array) -> Array:
 
 
 def _written_out(short: Callable[..., Array], dense: Callable[..., Array]) -> Callable[..., Array]:
-    """`short` for values. Derivatives come from `dense`, as each term would cost a pass of its own."""
+    """`short` for values, and `dense` for derivatives, where each term would cost a pass."""
     function = jax.custom_jvp(short)
     function.defjvp(lambda primals, tangents: jax.jvp(dense, primals, tangents))
     return function

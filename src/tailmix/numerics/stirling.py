@@ -1,4 +1,4 @@
-"""The boundary z = 0 in closed form: the gamma function, measured from the peak of its integrand."""
+"""The boundary z = 0 in closed form: the gamma function, measured from its integrand's peak."""
 
 import math
 
