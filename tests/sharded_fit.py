@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -36,4 +37,5 @@ if processes == 1:
     report["traced"] = float(program(x, weights))
     pattern = r"= ([^=]*) (all-\w+|collective-permute|reduce-scatter)[-\w]*\("
     report["collectives"] = re.findall(pattern, program.as_text())
-print(json.dumps(report))
+# Not to standard output, where the collectives library also writes.
+Path(f"{path}.{index}.json").write_text(json.dumps(report))

@@ -21,17 +21,13 @@ def test_sharded_fit(processes, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     command = [sys.executable, Path(__file__).with_name("sharded_fit.py"), path, str(processes)]
-    workers = [
-        subprocess.Popen([*command, str(i), str(port)], stdout=subprocess.PIPE)
-        for i in range(processes)
-    ]
+    workers = [subprocess.Popen([*command, str(i), str(port)]) for i in range(processes)]
     try:
-        reports = [
-            json.loads(worker.communicate(timeout=300)[0].splitlines()[-1]) for worker in workers
-        ]
+        assert [worker.wait(timeout=300) for worker in workers] == [0] * processes
     finally:
         for worker in workers:
             worker.kill()
+    reports = [json.loads(Path(f"{path}.{i}.json").read_text()) for i in range(processes)]
     expected = tm.fit(X, "nig")
     for report in reports:
         assert_close(report["log_likelihood"], expected.log_likelihood, 1e-12)
