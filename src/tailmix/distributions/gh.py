@@ -118,7 +118,7 @@ class GH(NormalMixture, ScalarLaw):
         _, unit, k = self._standard()
         m = jnp.clip((x - self.mu) / unit, -largest(x), largest(x))
         if isinstance(self.mixing, PointMass):
-            return log_ndtr(jnp.where(upper, k - m, m - k))
+            return log_ndtr(jnp.where(upper, k - m, m - k), series_order=8)
         return log_mixture_tail(LogGIG.of(*self.mixing._gig()), k, m, upper)
 
     def _tail_quantile(self, log_q: Array, upper: Array) -> Array:

@@ -65,7 +65,8 @@ def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
             np.concatenate([x, np.repeat(x[:1], extra, axis=0)]),
             np.pad(weights, (0, extra)),
         )
-    x, weights = jax.device_put((x, weights))
+    if not _may_be_sharded(x):
+        x, weights = jax.device_put((x, weights))
     return Table(Rows(x, weights, missing, _may_be_sharded(x)), scalar, columns)
 
 

@@ -49,7 +49,12 @@ def solve_curvature(hessian: Callable[[Array], Array], right: Array) -> Array:
     from jax.scipy.sparse.linalg import cg  # slow to import, and an eager fit does not need it
 
     tolerance, most = epsilon(right) ** 0.7, min(20 * right.size, 2000)
-    return -cg(lambda x: -hessian(x), right, tol=tolerance, maxiter=most)[0]
+
+    def solve(operator: Callable[[Array], Array], right: Array) -> Array:
+        return -cg(lambda x: -operator(x), right, tol=tolerance, maxiter=most)[0]
+
+    # JAX 0.10 cannot transpose `cg` itself inside `custom_root`.
+    return lax.custom_linear_solve(hessian, right, solve, symmetric=True)
 
 
 def remaining_gain(objective: Callable[[Array], Array], change: Array) -> Array:

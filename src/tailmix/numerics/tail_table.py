@@ -63,7 +63,8 @@ def log_tail_from(far_side: FarSide, frame: Callable[[Any], tuple[Array, Array]]
 
     def differentiate(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         moving = jax.tree.map(lambda t: None if isinstance(t, SymbolicZero) else t, tangents)
-        return eqx.filter_jvp(direct, primals, moving)  # pyright: ignore[reportReturnType]
+        value, change = eqx.filter_jvp(direct, primals, moving)
+        return value, jnp.zeros_like(value) if change is None else change
 
     log_tail = jax.custom_jvp(fast)
     log_tail.defjvp(differentiate, symbolic_zeros=True)
