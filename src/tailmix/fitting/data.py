@@ -65,9 +65,10 @@ def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
             np.concatenate([x, np.repeat(x[:1], extra, axis=0)]),
             np.pad(weights, (0, extra)),
         )
-    if not _may_be_sharded(x):
-        x, weights = jax.device_put((x, weights))
-    return Table(Rows(x, weights, missing, _may_be_sharded(x)), scalar, columns)
+    sharded = _may_be_sharded(x)
+    placed: Any = (x, weights) if sharded else jax.device_put((x, weights))
+    rows = Rows(placed[0], placed[1], missing, _may_be_sharded(placed[0]))
+    return Table(rows, scalar, columns)
 
 
 @jax.ensure_compile_time_eval()
