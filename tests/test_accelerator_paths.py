@@ -21,9 +21,11 @@ def test_kernel():
 
 
 def test_tails_and_draws():
-    x = np.asarray(tm.GH.student_t(0.0, 1.0, 3.0).sample(KEY, 5000))
-    assert_close(tm.GH.student_t(0.0, 1.0, 3.0).cdf(x), stats.t(3).cdf(x), 1e-11, floor=0)
-    assert stats.kstest(x, stats.t(3).cdf).pvalue > 1e-3
+    for mixing in tm.InverseGamma(1.5, 1.5), tm.GIG(-1.5, 0.0, 3.0):
+        law = tm.GH(0.0, 0.0, 1.0, mixing)
+        x = np.asarray(law.sample(KEY, 5000))
+        assert_close(law.cdf(x), stats.t(3).cdf(x), 1e-11, floor=0)
+        assert stats.kstest(x, stats.t(3).cdf).pvalue > 1e-3
 
 
 def test_fits_in_lockstep():

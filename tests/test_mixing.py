@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -156,3 +157,19 @@ def test_traced_bad_values_spoil_only_their_lane():
     good, bad = jax.jit(jax.vmap(results))(np.array([2.0, -2.0]))
     assert np.isfinite(good).all() and np.isnan(bad).all()
     assert np.isnan(jax.jit(lambda p: tm.GIG(p, 0.0, 1.0).mean())(1.0))
+
+
+def test_variance_of_random_laws():
+    rng = np.random.default_rng(0)
+    p, omega = np.sinh(rng.uniform(-5, 5, 60)), 10 ** rng.uniform(-8, 8, 60)
+    with mpmath.workdps(50):
+        k = np.array(
+            [
+                [mpmath.besselk(mpmath.mpf(v) + j, z) for j in range(3)]
+                for v, z in zip(p, omega, strict=True)
+            ]
+        )
+        exact = (k[:, 2] / k[:, 0] - (k[:, 1] / k[:, 0]) ** 2).astype(float)
+    for copies in 1, 5:  # few laws and many take different rules
+        law = tm.GIG(p, omega, omega).broadcast_to((copies, 60))
+        assert_close(law.variance(), exact, 1e-11, floor=0)

@@ -57,7 +57,7 @@ def test_structured_fits_against_direct_maximisation(k):
     start = np.r_[x.mean(0), np.zeros(13), np.ravel(law.dispersion.loadings) * 0.7]
     assert fit.converged and np.diff(fit.history).min() > -1e-9
     assert type(law.dispersion) is (tm.LowRank if k else tm.Diagonal)
-    assert_close(fit.log_likelihood + optimize.minimize(loss, start).fun, 0, 1e-5)
+    assert_close(fit.log_likelihood + optimize.minimize(loss, start, jac="3-point").fun, 0, 1e-5)
     assert fit.parameter_count == (30 if k else 19)
 
 

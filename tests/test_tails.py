@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -60,8 +62,9 @@ def test_quantiles_of_many_points():
 
 
 def test_student_t_and_normal():
-    for dof in (0.8, 2.0, 30.0):
-        x = tm.GH.student_t(0.0, 1.0, dof).icdf(SMALL[:-1])
+    for dof, general in itertools.product((0.8, 2.0, 30.0), (False, True)):
+        mixing = tm.GIG(-dof / 2, 0.0, dof) if general else tm.InverseGamma(dof / 2, dof / 2)
+        x = tm.GH(0.0, 0.0, 1.0, mixing).icdf(SMALL[:-1])
         with mpmath.workdps(30):
             exact = [
                 mpmath.betainc(dof / 2, 0.5, 0, dof / (dof + mpmath.mpf(v) ** 2), True) / 2
@@ -74,8 +77,11 @@ def test_student_t_and_normal():
 
 
 @pytest.mark.parametrize("shape", [0.01, 0.5, 3.0, 400.0])
-def test_gamma_tails(shape):
+@pytest.mark.parametrize("general", [False, True])
+def test_gamma_tails(shape, general):
     law, mirrored = tm.Gamma(shape, 2.0), tm.InverseGamma(shape, 2.0)
+    if general:
+        law, mirrored = (tm.GIG(x.p, x.a, x.b) for x in (law, mirrored))
     upper, lower = law.isf(SMALL), np.asarray(law.icdf(SMALL))
     assert_close(special.gammaincc(shape, 2 * upper), SMALL, 1e-10, floor=0)
     assert_close(special.gammainc(shape, 2 * lower)[lower > 0], SMALL[lower > 0], 1e-10, floor=0)
@@ -126,6 +132,18 @@ def test_gradients_in_every_argument(method):
         slopes = gradient(theta)
         assert np.isfinite(slopes).all()
         assert_close(slopes[np.array(free)], central_differences(value, theta, 1e-6)[free], 1e-7)
+
+
+def test_gradients_of_many_points_agree_with_those_of_each():
+    slopes = jax.jit(jax.jacfwd(lambda theta, x: scalar_law(theta).log_sf(x + theta[6])))
+    x = np.sinh(np.linspace(-5, 5, 500))
+    for theta in np.array([
+        (0.1, 0.4, 1.3, -0.8, 1.1, 2.0, 0),
+        (0.0, 1.4, 0.3, 1.6, 1.1, 0.0, 0),
+        (0.2, -0.3, 1.3, -2.5, 0.0, 5.0, 0),
+        (0.3, -0.2, 1.3, 1.0, 300, 200, 0),
+    ]):  # fmt: skip
+        assert_close(slopes(theta, x)[::10], slopes(theta, x[::10]), 1e-9)
 
 
 def test_float32():

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.distributions.normal_gamma import NormalGamma
-from tailmix.fitting.data import column_labels
+from tailmix.fitting.data import column_labels, law_and_events
 from tailmix.fitting.result import Fit
-from tailmix.numerics.inputs import Numbers, as_numbers
+from tailmix.numerics.inputs import Numbers
 
 _DATA, _LAW = "0.62", "C0"
 _MASSES = np.array([0.99, 0.9, 0.5])  # that contours enclose
@@ -24,12 +24,10 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _table(law: Any, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
     """The law itself, x with one column for each of its coordinates, and their names."""
-    names, law = column_labels(x) or getattr(law, "columns", None), getattr(law, "dist", law)
-    x = np.asarray(as_numbers(x, "x"))
-    if x.ndim == 0 or x.shape[1:] != law.event_shape:
-        raise ValueError(f"x must have one event of shape {law.event_shape} a row, got {x.shape}")
+    names = column_labels(x) or getattr(law, "columns", None)
+    law, x = law_and_events(law, x)
     default = [f"x[{i}]" for i in range(x.shape[1])] if x.ndim > 1 else ["x"]
-    return law, x.reshape(len(x), -1), list(names or default)
+    return law, np.asarray(x).reshape(len(x), -1), list(names or default)
 
 
 def _column(law: Any, x: Numbers, column: int | str | None) -> tuple[Any, np.ndarray, str]:

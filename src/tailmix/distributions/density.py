@@ -12,10 +12,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tailmix.numerics.elementary import frozen, largest, smallest, tangent_only
-from tailmix.numerics.gig_integral import log_height, log_width, peak, width_jet
+from tailmix.numerics.elementary import frozen, largest, log1p_square, smallest, tangent_only
+from tailmix.numerics.gig_integral import converges, log_height, log_width, peak, width_jet
 from tailmix.numerics.jet import Jet
+from tailmix.numerics.kernels import stored
 from tailmix.numerics.linalg import squared_norm
+from tailmix.numerics.stirling import log_gamma_ratio
 
 Triple = tuple[Array, Array, Array]
 
@@ -42,16 +44,16 @@ def marginalise(
 ) -> Marginal:
     """Integrate Y out, given x - mu and gamma whitened along `axis`. Leaves out |Sigma|."""
     p, a, b, prior_peak, prior_width, log_peak = prior
-    r, big_a, big_b = p - d / 2, a + squared_norm(skew, axis), b + squared_norm(white, axis)
+    r, big_a, big_b = p - d / 2, a + squared_norm(skew, axis), b + stored(squared_norm(white, axis))
     pole, beyond = (big_b == 0) & (r <= 0), big_b == jnp.inf
     big_b = jnp.where(pole | beyond, 1, big_b)
-    c, jet = peak(r, big_a, big_b), width_jet(r, big_a, big_b, degree)
+    c, jet = stored(peak(r, big_a, big_b)), width_jet(r, big_a, big_b, degree)
 
     if white.shape[axis] == 1:
         residual = _scalar_residual(white.squeeze(axis), skew.squeeze(axis), r, a, b, c)
         misfit = residual * (residual / c)
     else:
-        misfit = squared_norm(white, axis, less=(c, skew)) / c
+        misfit = stored(squared_norm(white, axis, less=(c, skew))) / c
     normal = -(misfit + d * (log_peak + math.log(2 * math.pi))) / 2
     value = normal + log_height(r, a, b, c, prior_peak) + (jet[0, 0, 0] - prior_width)
     limit = jnp.where(pole, jnp.inf, -jnp.inf)
@@ -84,3 +86,14 @@ def log_density(gig: Triple, white: Array, skew: Array, d: int, tilt: int = 0) -
     prior = prior._replace(a=prior.a * up, b=prior.b * down**2, peak=prior.peak * down**2)
     white, skew = white[..., 0] * down, skew[..., 0] * (up * down)
     return marginalise(prior, white[None], skew[None], 1, 0, 0).log_density
+
+
+def log_student_density(gig: Triple, white: Array, d: int) -> Array:
+    """`log_density` for a = 0 and no skew."""
+    shape, b = jnp.where(converges(*gig), -gig[0], jnp.nan), gig[2]
+    if white.shape[-1] > 1:
+        log_distance = jnp.log1p(squared_norm(white, -1) / b)
+    else:
+        log_distance = log1p_square(white[..., 0] * lax.rsqrt(b))
+    level = log_gamma_ratio(shape, d / 2) - d / 2 * jnp.log(math.pi * b)
+    return level - (shape + d / 2) * log_distance

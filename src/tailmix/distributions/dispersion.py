@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.checks import broadcast_shape, finite, positive
-from tailmix.distributions.law import Record, Shape
-from tailmix.numerics.inputs import Numbers
+from tailmix.distributions.law import Record
+from tailmix.numerics.inputs import Numbers, Shape
 from tailmix.numerics.linalg import (
     cholesky,
     diagonal,
     invert_lower,
+    invert_positive,
     lower_matvec,
     matmul,
     matvec,
@@ -129,8 +130,7 @@ class LowRank(Dispersion):
     def standardised(self) -> tuple[Array, Array]:
         """The loadings U in units of the noise, and the factors' posterior variance."""
         unit = self.loadings / jnp.sqrt(self.variances)[..., None]
-        root = invert_lower(cholesky(_precision(unit)))
-        return unit, matmul(root.mT, root)
+        return unit, invert_positive(_precision(unit))
 
     def log_det(self) -> Array:
         factors = Full(_precision(self.standardised()[0])).log_det()

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from tailmix.distributions import marginal_divergences
 from tailmix.distributions.exponential_family import ExponentialFamily
@@ -14,6 +14,7 @@ from tailmix.distributions.gh import GH
 from tailmix.distributions.gig_family import GIGFamily
 from tailmix.distributions.law import Law, over_batch
 from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.numerics.blocks import anywhere
 from tailmix.numerics.elementary import common_float, epsilon, frozen
 
 # Gauss-Legendre nodes and weights on each half of the segment between two laws.
@@ -81,10 +82,11 @@ class _Segment:
         def slope(s: Array) -> Array:
             return jax.jvp(lambda s: self.at(s).log_partition(), (s,), (scale,))[1]
 
-        variances = jax.vmap(lambda s: jax.jvp(slope, (s,), (scale,))[1])(
-            _NODES.astype(direct.dtype)
-        )
-        integral = (variances * (_WEIGHTS * kernel).astype(direct.dtype)).sum()
+        def integrate() -> Array:
+            nodes, weights = (x.astype(direct.dtype) for x in (_NODES, _WEIGHTS * kernel))
+            return (weights * jax.vmap(lambda s: jax.jvp(slope, (s,), (scale,))[1])(nodes)).sum()
+
+        integral = lax.cond(anywhere(close), integrate, lambda: direct)
         return jnp.maximum(
             jnp.where(close & (abs(integral - direct) < rounding), integral, direct), 0
         )

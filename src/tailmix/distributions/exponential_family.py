@@ -17,6 +17,7 @@ from tailmix.distributions.checks import non_negative, require
 from tailmix.distributions.law import Law, compiled, over_batch
 from tailmix.numerics.elementary import frozen, largest
 from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.roots import with_slope
 
 
 class ExponentialFamily(Law):
@@ -142,4 +143,4 @@ def average(values: Any, weights: Numbers) -> Any:
 
 
 def _slope(function: Callable[[Any], Array], at: Array | float = 1.0) -> Array:
-    return jax.jvp(function, (at,), (at * 0 + 1,))[1]
+    return with_slope(function)(jnp.asarray(at))[1]

@@ -1,7 +1,7 @@
 """The generalized hyperbolic law of a scalar."""
 
 import math
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,19 @@ from jax.scipy.special import log_ndtr, ndtri
 
 from tailmix.distributions.checks import finite, positive, require
 from tailmix.distributions.density import log_density
-from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.gig_family import GIGFamily
+from tailmix.distributions.law import compiled
 from tailmix.distributions.mixing import Mixing, PointMass
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.distributions.scalar import ScalarLaw
-from tailmix.numerics.elementary import frozen, largest, log_complement
-from tailmix.numerics.gig_integral import INVERSE, peak, width_jet
+from tailmix.distributions.student import by_symmetry
+from tailmix.numerics.elementary import frozen, largest, log_complement, log_tail
+from tailmix.numerics.gig_integral import INVERSE, log_width, peak, width_jet
 from tailmix.numerics.gig_tail import LogGIG
-from tailmix.numerics.inputs import Numbers
-from tailmix.numerics.mixture_tail import log_mixture_tail, log_upper_integral, spread
+from tailmix.numerics.inputs import Numbers, Shape
+from tailmix.numerics.mixture_tail import log_upper_integral, mixture_log_odds, spread
 from tailmix.numerics.roots import increasing_root, with_slope
+from tailmix.numerics.student_tail import student_log_odds, student_quantile
 
 
 class GH(NormalMixture, ScalarLaw):
@@ -91,7 +94,7 @@ class GH(NormalMixture, ScalarLaw):
         exists = (k < 0) | jnp.where(k > 0, has_mean, self.mixing._has_moment(0.5))
         # Y times its density is a GIG law of the next order or, with no mean, a bare kernel.
         higher = jnp.where(has_mean, p + 1, p), a, b
-        root, g = jnp.sqrt(peak(*higher) / c), LogGIG.of(*higher)
+        root, g = jnp.sqrt(peak(*higher) / c), LogGIG.of(*higher, log_width(*higher))
         mean, m = jnp.where(has_mean, self.mixing._cumulants(1)[0] / c, 1), x / unit / root
         g = g._replace(slope=jnp.where(has_mean, g.slope, g.slope - 1))
         # As for any tail, the side away from the centre is the one to integrate.
@@ -115,35 +118,57 @@ class GH(NormalMixture, ScalarLaw):
         return -math.inf, self.mu + frozen(self._standard()[1] + 0 * self.gamma)
 
     def _log_tail(self, x: Array, upper: Array) -> Array:
-        _, unit, k = self._standard()
-        m = jnp.clip((x - self.mu) / unit, -largest(x), largest(x))
         if isinstance(self.mixing, PointMass):
+            k, m = self._standardised(x)
             return log_ndtr(jnp.where(upper, k - m, m - k), series_order=8)
-        return log_mixture_tail(LogGIG.of(*self.mixing._gig()), k, m, upper)
+        return log_tail(by_symmetry(GH._log_odds, GH._student_log_odds, self, x), upper)
+
+    def _standardised(self, x: Array) -> tuple[Array, Array]:
+        _, unit, k = self._standard()
+        return k, jnp.clip((x - self.mu) / unit, -largest(x), largest(x))
+
+    def _log_odds(self, x: Array) -> Array:
+        return mixture_log_odds(cast(GIGFamily, self.mixing)._of_log(), *self._standardised(x))
+
+    def _student(self) -> tuple[Array, Array]:
+        """Half the degrees of freedom, and the distance at which b equals the squared deviation."""
+        p, _, b = self.mixing._gig()
+        return -p, jnp.sqrt(self._diagonal()) * jnp.sqrt(b)
+
+    def _student_log_odds(self, x: Array) -> Array:
+        shape, unit = self._student()
+        return student_log_odds(shape, jnp.clip((x - self.mu) / unit, -largest(x), largest(x)))
+
+    def _student_quantile(self, log_q: Array, upper: Array) -> Array:
+        shape, unit = self._student()
+        return self.mu + jnp.where(upper, unit, -unit) * student_quantile(shape, log_q)
 
     def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
+        return by_symmetry(GH._quantile_by_search, GH._student_quantile, self, log_q, upper)
+
+    def _quantile_by_search(self, log_q: Array, upper: Array) -> Array:
         c, unit, k = self._standard()
         sign = jnp.where(upper, 1, -1)
         score = -sign * ndtri(jnp.exp(log_q))
         if isinstance(self.mixing, PointMass):
             return self.mu + unit * (k + score)
         p, a, b = self.mixing._gig()
-        g, edge = LogGIG.of(p, a, b), math.log(largest(k)) - 4
+        g, edge = cast(GIGFamily, self.mixing)._of_log(), math.log(largest(k)) - 4
 
         def excess(t: Array) -> tuple[Array, Array]:
             """Nearly linear in t = asinh(m) for exponential tails, and concave for power laws."""
             m = jnp.sinh(jnp.clip(t, -edge, edge))
-            log_tail = log_mixture_tail(g, k, m, upper)
+            tail = log_tail(mixture_log_odds(g, k, m), upper)
             density = log_density((p, a * c, b / c), m[..., None], k[..., None], 1)
-            slope = -jnp.exp(density - log_tail + jnp.logaddexp(t, -t)) / (2 * log_tail)
-            return jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(log_tail / log_q)), slope
+            slope = -jnp.exp(density - tail + jnp.logaddexp(t, -t)) / (2 * tail)
+            return jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(tail / log_q)), slope
 
         t = increasing_root(excess, jnp.arcsinh(k + score * spread(g, k)))
         beyond = jnp.copysign(jnp.inf, frozen(t))
         return self.mu + unit * jnp.where(jnp.abs(t) > edge - 1e-3, beyond, jnp.sinh(t))
 
     def _whiten(self, vectors: Array) -> Array:
-        return (vectors / jnp.sqrt(self._diagonal()))[..., None]
+        return (vectors * (1 / jnp.sqrt(self._diagonal())))[..., None]
 
     def _colour(self, key: Array, shape: Shape) -> Array:
         return jnp.sqrt(self._diagonal()) * jax.random.normal(key, shape, self.mu.dtype)

@@ -11,8 +11,11 @@ from jax import Array
 
 from tailmix.distributions.checks import broadcast_shape, finite, non_negative, positive, require
 from tailmix.distributions.gig_family import GIGFamily, most_likely
-from tailmix.numerics.elementary import frozen
-from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics import gig_draws
+from tailmix.numerics.elementary import frozen, small_exp_excess, tangent_only
+from tailmix.numerics.gamma_tail import gamma_log_odds
+from tailmix.numerics.inputs import Numbers, Shape, is_traced
+from tailmix.numerics.stirling import gamma_width
 
 
 def _checked(p: Numbers, a: Numbers, b: Numbers) -> tuple[Array, Array, Array]:
@@ -74,7 +77,25 @@ class _SpecialCase(GIGFamily):
         return self._gig()[2]
 
 
-class Gamma(_SpecialCase):
+class _OnEdge(_SpecialCase):
+    """Y or 1 / Y has a gamma law, which needs no quadrature."""
+
+    def _drift(self) -> Array:
+        """Zero, with the derivatives of log(c / peak), since c is a constant to autodiff."""
+        return -tangent_only(jnp.log(self._peak()))
+
+    def _log_width(self) -> Array:
+        shape = self._edge * self.p
+        return gamma_width(shape) + shape * small_exp_excess(self._edge * self._drift())[0]
+
+    def _log_odds(self, u: Array) -> Array:
+        return self._edge * gamma_log_odds(self._edge * self.p, self._edge * (u + self._drift()))
+
+    def _log_draws(self, key: Array, shape: Shape) -> Array:
+        return self._edge * gig_draws.gamma_draws(self.p * self._edge, key, shape)
+
+
+class Gamma(_OnEdge):
     """GIG(shape, 2 rate, 0): the mixing law of the variance gamma family."""
 
     shape: Array
@@ -92,7 +113,7 @@ class Gamma(_SpecialCase):
         return cls._unchecked(p, a / 2)
 
 
-class InverseGamma(_SpecialCase):
+class InverseGamma(_OnEdge):
     """GIG(-shape, 0, 2 scale): the mixing law of the Student t and skew-t families."""
 
     shape: Array
@@ -130,6 +151,10 @@ class InverseGaussian(_SpecialCase):
     @classmethod
     def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
         return cls._unchecked(jnp.sqrt(b) / jnp.sqrt(a), b)
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        omega = jnp.where(self.mu > 0, self.shape / self.mu, jnp.nan)
+        return self.mu * jnp.exp(gig_draws.inverse_gaussian_draws(omega, key, shape))
 
 
 class FixedOrderGIG(GIGFamily):

@@ -12,11 +12,11 @@ from jax import Array
 
 from tailmix.distributions.checks import coordinate_vector, require
 from tailmix.distributions.exponential_family import ExponentialFamily
-from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.law import compiled
 from tailmix.distributions.mixing import Mixing
-from tailmix.numerics.elementary import common_float, frozen, log_ratio
+from tailmix.numerics import gig_draws
+from tailmix.numerics.elementary import common_float, frozen, log_ratio, log_tail
 from tailmix.numerics.gig_argmax import gig_argmax
-from tailmix.numerics.gig_draws import draw
 from tailmix.numerics.gig_integral import (
     INVERSE,
     LINEAR,
@@ -25,10 +25,13 @@ from tailmix.numerics.gig_integral import (
     log_height,
     log_width,
     peak,
+    smooth_peak,
+    variance,
     width_jet,
 )
-from tailmix.numerics.gig_tail import LogGIG, log_tail
-from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+from tailmix.numerics.gig_tail import LogGIG
+from tailmix.numerics.inputs import Numbers, Shape, as_numbers, is_traced
+from tailmix.numerics.roots import as_root
 
 _STATISTICS = "log y", "1/y", "y"
 
@@ -63,8 +66,8 @@ class GIGFamily(Mixing, ExponentialFamily):
         p, a, b = self._gig()
         inside = (x > 0) & (x < jnp.inf)
         c = peak(p, a, b)
-        y, width = jnp.where(inside, x, c), log_width(p, a, b)
-        value = log_height(p, a, b, y, c) - width - jnp.log(y)
+        value = log_height(p - 1, a, b, jnp.where(inside, x, c), c)
+        value -= self._log_width() + jnp.log(c)
         # Only a gamma law with shape <= 1 has any density at zero.
         at_zero = jnp.where(p < 1, jnp.inf, jnp.where(p > 1, -jnp.inf, -jnp.log(c)))
         outside = jnp.where((x == 0) & (b == 0), at_zero, -jnp.inf)
@@ -78,7 +81,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         order = jnp.where(exists, order, 0)
         tilted = peak(p + order, a, b)
         height = order * jnp.log(tilted) + log_height(p, a, b, tilted, peak(p, a, b))
-        value = jnp.exp(height + (log_width(p + order, a, b) - log_width(p, a, b)))
+        value = jnp.exp(height + (log_width(p + order, a, b) - self._log_width()))
         return jnp.where(exists, value, jnp.inf)
 
     @compiled
@@ -86,9 +89,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         """The highest point of the density."""
         p, a, b = self._gig()
         at_zero = (b == 0) & (p <= 1)
-        return jnp.where(
-            at_zero, 0 * self._peak(), _smooth_peak(jnp.where(at_zero, 1, p - 1), a, b)
-        )
+        return jnp.where(at_zero, 0 * self._peak(), smooth_peak(jnp.where(at_zero, 1, p - 1), a, b))
 
     @compiled
     def log_mgf(self, t: Numbers) -> Array:
@@ -96,19 +97,36 @@ class GIGFamily(Mixing, ExponentialFamily):
         c, exists = peak(p, a, b), converges(p, a - 2 * t, b)
         s = jnp.where(exists, t, 0)
         tilted = peak(p, a - 2 * s, b)
-        widths = log_width(p, a - 2 * s, b) - log_width(p, a, b)
+        widths = log_width(p, a - 2 * s, b) - self._log_width()
         value = s * tilted + log_height(p, a, b, tilted, c) + widths
         return jnp.where(exists, value, jnp.where(jnp.isnan(t + c), jnp.nan, jnp.inf))
 
+    def _log_width(self) -> Array:
+        return log_width(*self._gig())
+
+    def _of_log(self) -> LogGIG:
+        """The density of U = log(Y / c), for c the peak."""
+        return LogGIG.of(*self._gig(), self._log_width())
+
+    def _log_odds(self, u: Array) -> Array:
+        """log(P(U <= u) / P(U > u))."""
+        return self._of_log().log_odds(u)
+
+    def _log_draws(self, key: Array, shape: Shape) -> Array:
+        """Draws of U, one at a time and without derivatives."""
+        return gig_draws.by_rejection(self._of_log(), key, shape)
+
+    def _log_quantile(self, log_q: Array, upper: Array) -> Array:
+        return self._of_log().quantile(log_q, upper, self._log_odds)
+
     def _transform(self, w: Array) -> Array:
-        return LogGIG.of(*self._gig()).laplace_transform(-w * peak(*self._gig()))
+        return self._of_log().laplace_transform(-w * peak(*self._gig()))
 
     def _log_tail(self, x: Array, upper: Array) -> Array:
-        u = log_ratio(x, peak(*self._gig()))
-        return log_tail(LogGIG.of(*self._gig()), u, upper)
+        return log_tail(self._log_odds(log_ratio(x, peak(*self._gig()))), upper)
 
     def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
-        return peak(*self._gig()) * jnp.exp(LogGIG.of(*self._gig()).quantile(log_q, upper))
+        return peak(*self._gig()) * jnp.exp(self._log_quantile(log_q, upper))
 
     @compiled
     def natural(self) -> Array:
@@ -129,7 +147,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         """The log of the integral of y^(p-1) exp(-(a y + b / y) / 2)."""
         p, a, b = self._gig()
         c = peak(p, a, b)
-        return p * jnp.log(c) - (a * c + b / c) / 2 + log_width(p, a, b)
+        return p * jnp.log(c) - (a * c + b / c) / 2 + self._log_width()
 
     @classmethod
     def from_natural(cls, theta: Numbers) -> Self:
@@ -181,28 +199,25 @@ class GIGFamily(Mixing, ExponentialFamily):
         return theta[free], lambda values: self.from_natural(theta.at[free].set(values))
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return peak(*self._gig()) * jnp.exp(draw(LogGIG.of(*self._gig()), key, shape))
+        c = peak(*self._gig())
+        if gig_draws.table_pays(shape, c.shape):
+            each = jax.tree.map(lambda leaf: leaf[..., None], self)
+            return c * jnp.exp(gig_draws.by_table(each._log_quantile, key, shape, c))
+        # A draw moves with the law as its quantile does.
+        return c * jnp.exp(as_root(self._log_odds, frozen(self)._log_draws(key, shape)))
 
     def _scaled(self, factor: Array) -> Self:
         p, a, b = self._gig()
         return self._from_gig(p, a / factor, b * factor)
 
     def _cumulants(self, degree: int) -> list[Array]:
+        if degree == 2:
+            return [*self._cumulants(1), variance(*self._gig())]
         jet = width_jet(*self._gig(), degree)
         return [peak(*self._gig()) + jet[LINEAR], *(jet[0, j, 0] for j in range(2, degree + 1))]
 
     def _peak(self) -> Array:
-        return _smooth_peak(*self._gig())
-
-
-def _smooth_peak(p: Array, a: Array, b: Array) -> Array:
-    """The value of `peak`, with its derivatives."""
-    size = frozen(jnp.maximum(jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)))
-    total = size * jnp.sqrt(jnp.square(p / size) + (a / size) * (b / size)) + jnp.where(
-        p >= 0, p, -p
-    )
-    c = jnp.where(p >= 0, total, b) / jnp.where(p >= 0, a, total)
-    return jnp.where(converges(p, a, b), c, jnp.nan)
+        return smooth_peak(*self._gig())
 
 
 def most_likely(eta: Numbers, order: Array | float, edge: int) -> tuple[Array, Array, Array]:

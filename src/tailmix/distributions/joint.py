@@ -16,13 +16,13 @@ from tailmix.distributions.exponential_family import ExponentialFamily, average
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import GIG
 from tailmix.distributions.gig_family import GIGFamily
-from tailmix.distributions.law import Shape, compiled, over_batch
+from tailmix.distributions.law import compiled, over_batch
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.numerics.elementary import common_float, epsilon, frozen
-from tailmix.numerics.inputs import Numbers, as_numbers
-from tailmix.numerics.linalg import cholesky, invert_lower, matmul, matvec, outer
+from tailmix.numerics.inputs import Numbers, Shape, as_numbers
+from tailmix.numerics.linalg import cholesky, invert_lower, invert_positive, matmul, matvec, outer
 
 
 class JointGH(ExponentialFamily):
@@ -101,7 +101,7 @@ class JointGH(ExponentialFamily):
 
         def one(joint: JointGH) -> Blocks:
             (mu, gamma, sigma), (p, a, b) = joint._normal(), joint.law.mixing._gig()
-            precision = _inverse(sigma)
+            precision = invert_positive(sigma)
             by_mu, by_gamma = matvec(precision, mu), matvec(precision, gamma)
             rates = -(b + (mu * by_mu).sum()) / 2, -(a + (gamma * by_gamma).sum()) / 2
             return self._shaped(
@@ -131,7 +131,7 @@ class JointGH(ExponentialFamily):
     @classmethod
     def from_natural(cls, theta: Blocks) -> Self:
         theta, scalar = _as_vectors(theta, "theta")
-        sigma = _inverse(-2 * theta.xx_over_y)
+        sigma = invert_positive(-2 * theta.xx_over_y)
         require(jnp.isfinite(sigma), "theta6 = -Sigma^-1 / 2 must be negative definite")
         mu, gamma = matvec(sigma, theta.x_over_y), matvec(sigma, theta.x)
         order = theta.log_y + mu.shape[-1] / 2
@@ -216,11 +216,6 @@ class JointGH(ExponentialFamily):
 
         square = counts * theta.xx_over_y[rows, columns]
         return jnp.concatenate([theta.mixing(), theta.x, theta.x_over_y, square]), rebuild
-
-
-def _inverse(matrix: Array) -> Array:
-    root = invert_lower(cholesky(matrix))
-    return matmul(root.mT, root)
 
 
 def _as_vectors(blocks: Any, name: str) -> tuple[Blocks, bool]:

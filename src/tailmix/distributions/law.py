@@ -15,11 +15,10 @@ import numpy as np
 from jax import Array
 
 from tailmix.numerics.elementary import common_float
-from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+from tailmix.numerics.inputs import Numbers, Shape, as_numbers, is_traced
 from tailmix.numerics.placement import on_any_mesh
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Shape = tuple[int, ...]
 
 
 def compiled(method: Method) -> Method:

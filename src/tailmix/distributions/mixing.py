@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.checks import positive
-from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.law import compiled
 from tailmix.distributions.scalar import ScalarLaw
 from tailmix.numerics.elementary import frozen
 from tailmix.numerics.gig_integral import converges
-from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.inputs import Numbers, Shape
 
 
 class Mixing(ScalarLaw):
@@ -66,7 +66,7 @@ class Mixing(ScalarLaw):
     @compiled
     def variance(self) -> Array:
         """Var Y, or inf."""
-        return jnp.where(self._has_moment(2), self._cumulants(4)[1], jnp.inf)
+        return jnp.where(self._has_moment(2), self._cumulants(2)[1], jnp.inf)
 
     @compiled
     def skewness(self) -> Array:

@@ -1,6 +1,7 @@
 """X = mu + gamma Y + sqrt(Y) L Z: what the scalar and multivariate GH laws share."""
 
 import abc
+import functools
 import math
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
@@ -9,14 +10,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.checks import broadcast_shape, finite, positive, require
-from tailmix.distributions.density import log_density
+from tailmix.distributions.density import log_density, log_student_density
 from tailmix.distributions.dispersion import LowRank
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
-from tailmix.distributions.law import Law, Shape, compiled
+from tailmix.distributions.law import Law, compiled
 from tailmix.distributions.mixing import Mixing, PointMass
-from tailmix.numerics.blocks import in_blocks
-from tailmix.numerics.inputs import Numbers
-from tailmix.numerics.linalg import squared_norm
+from tailmix.distributions.student import by_symmetry
+from tailmix.numerics.blocks import over_events
+from tailmix.numerics.inputs import Numbers, Shape
+from tailmix.numerics.linalg import deviations, squared_norm
 
 if TYPE_CHECKING:
     from tailmix.distributions.joint import JointGH
@@ -150,32 +152,40 @@ class NormalMixture(Law):
         """Give one value for each law the axes to broadcast against events, or matrices."""
         return values[(..., *[None] * (rank * self._event_rank))]
 
-    def _check_events(self, x: Array, name: str) -> int:
-        """The number of axes of x that index events."""
+    def _check_events(self, x: Array, name: str) -> None:
         rank = x.ndim - self._event_rank
         if rank < 0 or x.shape[rank:] != self.event_shape:
             raise ValueError(f"{name} must have shape (..., {self.dimension}), got {x.shape}")
         broadcast_shape(**{name: x.shape[:rank]}, law=self.batch_shape)
-        return rank
 
     @compiled
     def log_prob(self, x: Numbers) -> Array:
-        rank = self._check_events(x, "x")
-        if self.batch_shape or rank == 0:
-            return self._log_prob(x)
-        return in_blocks(self._log_prob, x.reshape(-1, *self.event_shape)).reshape(x.shape[:rank])
+        self._check_events(x, "x")
 
-    def _log_prob(self, x: Array) -> Array:
-        infinite = jnp.isinf(x)
-        white, skew = self._whiten(jnp.where(infinite, 0, x - self.mu)), self._whiten(self.gamma)
-        if isinstance(self.mixing, PointMass):
-            y = self.mixing._peak()
-            misfit = jnp.square(white - y[..., None] * skew).sum(-1) / y
-            value = -(misfit + self.dimension * jnp.log(2 * math.pi * y)) / 2
+        def evaluate(law: Self, x: Array, student: bool) -> Array:
+            function = functools.partial(NormalMixture._log_prob, student=student)
+            if law.batch_shape:
+                return function(law, x)
+            return over_events(function, law, x, law._event_rank, student and not law.event_shape)
+
+        general, student = (functools.partial(evaluate, student=flag) for flag in (False, True))
+        return by_symmetry(general, student, self, x)
+
+    def _log_prob(self, x: Array, student: bool) -> Array:
+        if self._event_rank:
+            deviation, infinite = deviations(x, self.mu)
         else:
-            value = log_density(self.mixing._gig(), white, skew, self.dimension)
+            deviation, infinite = jnp.where(jnp.isinf(x), 0, x - self.mu), jnp.isinf(x)
+        white, d = self._whiten(deviation), self.dimension
+        if student:
+            value = log_student_density(self.mixing._gig(), white, d)
+        elif isinstance(self.mixing, PointMass):
+            y = self.mixing._peak()
+            misfit = squared_norm(white, -1, less=(y, self._whiten(self.gamma))) / y
+            value = -(misfit + d * jnp.log(2 * math.pi * y)) / 2
+        else:
+            value = log_density(self.mixing._gig(), white, self._whiten(self.gamma), d)
         value -= self._log_det() / 2
-        infinite = infinite.any(tuple(range(-self._event_rank, 0)))
         return jnp.where(infinite & ~jnp.isnan(value), -jnp.inf, value)
 
     @compiled
@@ -226,8 +236,9 @@ class NormalMixture(Law):
             g, s = g / jnp.sqrt(s + g * g), s / (s + g * g)
         cumulants = [self.mu + g * k[0]]
         if degree > 1:
+            cumulants += [s * k[0] + g * g * k[1]]
+        if degree > 2:
             cumulants += [
-                s * k[0] + g * g * k[1],
                 g * (3 * s * k[1] + g * g * k[2]),
                 3 * s * s * k[1] + g * g * (6 * s * k[2] + g * g * k[3]),
             ]
@@ -244,7 +255,7 @@ class NormalMixture(Law):
     @compiled
     def variance(self) -> Array:
         """The variance of each coordinate, or inf."""
-        return jnp.where(self._has_moment(2 * self._tail_power()), self._cumulants(4)[1], jnp.inf)
+        return jnp.where(self._has_moment(2 * self._tail_power()), self._cumulants(2)[1], jnp.inf)
 
     @compiled
     def skewness(self) -> Array:

@@ -11,11 +11,11 @@ from jax import Array
 from tailmix.distributions.checks import finite, positive_definite, require
 from tailmix.distributions.dispersion import Dispersion, structure
 from tailmix.distributions.gh import GH
-from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.law import compiled
 from tailmix.distributions.mixing import Mixing
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.numerics.elementary import smallest
-from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.inputs import Numbers, Shape, is_traced
 from tailmix.numerics.linalg import matmul, matvec, outer
 
 
@@ -40,7 +40,7 @@ class MultivariateGH(NormalMixture):
     @compiled
     def covariance(self) -> Array:
         """Equation 8. An entry that diverges is infinite, or NaN if it has no sign."""
-        mean, variance, *_ = (self._per_event(x, 2) for x in self.mixing._cumulants(4))
+        mean, variance = (self._per_event(x, 2) for x in self.mixing._cumulants(2))
         skew, power = outer(self.gamma, self.gamma), self._tail_power()
         exists = self._has_moment(power[..., None] + power[..., None, :], 2)
         off_diagonal = jnp.where(skew == 0, jnp.nan, jnp.copysign(jnp.inf, skew))

@@ -21,10 +21,10 @@ from tailmix.distributions.checks import (
 from tailmix.distributions.exponential_family import ExponentialFamily, average
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import Gamma, InverseGamma
-from tailmix.distributions.law import Shape, compiled
+from tailmix.distributions.law import compiled
 from tailmix.distributions.observations import Summary, summarise
 from tailmix.numerics.elementary import common_float, frozen
-from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.inputs import Numbers, Shape, is_traced
 from tailmix.numerics.stirling import gamma_shape
 
 _at_least_minus_one = Constraint("finite and at least -1", lambda x: (x >= -1) & (x < np.inf))

@@ -51,10 +51,12 @@ class ScalarLaw(Law):
         """log P(X > x)."""
         return self._log_probability(x, upper=True)
 
+    @compiled
     def cdf(self, x: Numbers) -> Array:
         """P(X <= x)."""
         return jnp.exp(self.log_cdf(x))
 
+    @compiled
     def sf(self, x: Numbers) -> Array:
         """P(X > x)."""
         return jnp.exp(self.log_sf(x))

@@ -9,11 +9,11 @@ decides convergence.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tailmix.numerics.elementary import choose
 from tailmix.numerics.linalg import diagonal, matmul
 
 MEMORY = 16
@@ -96,7 +96,7 @@ def step(
         converged=climb.plain & (climb.gain < tolerance),
         stalled=climb.plain,
     )
-    return jax.tree.map(lambda new, same: jnp.where(kept, new, same), forward, back), kept
+    return choose(kept, forward, back), kept
 
 
 def _direction(pairs: Array, probe: Probe) -> Array:

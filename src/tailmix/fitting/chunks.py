@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from tailmix.fitting.data import Labels, Table, read
-from tailmix.fitting.rows import Rows, Tree, add
+from tailmix.fitting.rows import Rows, add
+from tailmix.numerics.kernels import Tree
 
 
 class Chunks:
@@ -42,7 +43,7 @@ class Chunks:
         spans = (slice(first, first + size) for first in range(0, n, size))
         return ((source[s], None if weights is None else weights[s]) for s in spans)
 
-    def open(self, weights: Any) -> tuple["Passes", bool, Labels, jax.ShapeDtypeStruct]:
+    def _open(self, weights: Any) -> tuple["Passes", bool, Labels, jax.ShapeDtypeStruct]:
         passes = Passes(functools.partial(self._iterate, weights))
         rows, scalar, columns = next(passes.tables())
         return passes, scalar, columns, jax.ShapeDtypeStruct(rows.x.shape[1:], rows.x.dtype)

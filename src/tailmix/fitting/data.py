@@ -48,9 +48,9 @@ def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
     xp: Any = np if on_host and not is_traced(x, weights) else jnp
     with np.errstate(over="ignore"):
         x = xp.asarray(x, dtype)
-    return x, xp.ones_like(x if x.ndim == 1 else x[:, 0]) if weights is None else xp.asarray(
-        weights, dtype
-    )
+    if weights is None:
+        return x, xp.ones_like(x if x.ndim == 1 else x[:, 0])
+    return x, xp.asarray(weights, dtype)
 
 
 def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
@@ -60,15 +60,20 @@ def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
     x = x[:, None] if scalar else x
     missing = None if is_traced(x) else _has_missing(x, columns)
     if pad and isinstance(x, np.ndarray) and n <= _MOST_ROWS_TO_PAD:
-        extra = padded_length(n) - n
-        x, weights = (
-            np.concatenate([x, np.repeat(x[:1], extra, axis=0)]),
-            np.pad(weights, (0, extra)),
-        )
+        x, weights = padded(x, weights, _standard_length(n))
     sharded = _may_be_sharded(x)
     placed: Any = (x, weights) if sharded else jax.device_put((x, weights))
-    rows = Rows(placed[0], placed[1], missing, _may_be_sharded(placed[0]))
-    return Table(rows, scalar, columns)
+    return Table(Rows(placed[0], placed[1], missing, sharded), scalar, columns)
+
+
+def law_and_events(law: Any, x: Numbers) -> tuple[Any, Any]:
+    """A law or that of a fit, and x as an array with one of its events a row."""
+    law, x = getattr(law, "dist", law), as_numbers(x, "x")
+    if np.ndim(x) == 0 or x.shape[1:] != law.event_shape:
+        raise ValueError(
+            f"x must have one event of shape {law.event_shape} a row, got {np.shape(x)}"
+        )
+    return law, x
 
 
 @jax.ensure_compile_time_eval()
@@ -83,7 +88,13 @@ def _may_be_sharded(x: Any) -> bool:
     return isinstance(x, jax.Array) and len(x.sharding.device_set) > 1
 
 
-def padded_length(n: int) -> int:
+def padded(x: np.ndarray, weights: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """With copies of the first row that have no weight."""
+    extra = length - len(x)
+    return np.concatenate([x, np.repeat(x[:1], extra, axis=0)]), np.pad(weights, (0, extra))
+
+
+def _standard_length(n: int) -> int:
     """One of 512, 1024, 2048, 3072, 4096, 6144, ..., each of which is compiled for once."""
     step = max(512, 1 << (n - 1).bit_length() - 2) if n > 2048 else 1 << (n - 1).bit_length()
     return max(512, -(-n // step) * step)

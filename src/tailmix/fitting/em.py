@@ -22,8 +22,8 @@ from tailmix.fitting.parameters import Freedom, Parameters
 from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.status import Status
-from tailmix.numerics.blocks import together
 from tailmix.numerics.elementary import choose, epsilon
+from tailmix.numerics.kernels import together
 
 FIRST, CAUTIOUS, NORMAL, DONE = range(4)
 _MOST_IDLE_STEPS, _CAUTIOUS_STEPS = 30, 150

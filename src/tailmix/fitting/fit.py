@@ -1,5 +1,6 @@
 """Maximum likelihood by accelerated EM: the entry point, for eager and traced data."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -8,25 +9,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.custom_batching import sequential_vmap
 
 from tailmix.distributions.mixture import Gauge, check_gauge
 from tailmix.fitting import em
 from tailmix.fitting.chunks import Chunks
 from tailmix.fitting.data import Labels, check_survey, fewest_rows, read
+from tailmix.fitting.ending import finish
 from tailmix.fitting.families import Family
-from tailmix.fitting.likelihood import differentiable_maximum, log_likelihood
-from tailmix.fitting.options import Options, parse, pose, shrinkage_prior
-from tailmix.fitting.parameters import Freedom, Parameters
+from tailmix.fitting.options import Options, parse
+from tailmix.fitting.problem import pose
 from tailmix.fitting.progress import Progress
 from tailmix.fitting.result import Fit
 from tailmix.fitting.rows import Rows, Source
 from tailmix.fitting.start import Survey, survey
-from tailmix.fitting.status import FitWarning, Status, warn
-from tailmix.numerics.blocks import on_cpu
-from tailmix.numerics.elementary import epsilon, frozen
+from tailmix.fitting.status import FitWarning, warn
+from tailmix.numerics.elementary import frozen
 from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.kernels import on_cpu
 from tailmix.numerics.placement import on_any_mesh
 
 
@@ -74,7 +74,7 @@ def fit(
         progress: Show a progress bar in an eager call. The default is to do so for `Chunks`.
     """
     if isinstance(x, Chunks):
-        source, scalar, columns, row = x.open(weights)
+        source, scalar, columns, row = x._open(weights)
     else:
         source, scalar, columns = read(x, weights)
         row = jax.ShapeDtypeStruct(source.x.shape[1:], source.x.dtype)
@@ -107,7 +107,10 @@ def fit(
     if not has_gauge:
         message = f"the fitted law has no gauge {gauge!r}, so it is in the gauge 'peak'"
         warnings.warn(message, FitWarning, stacklevel=2)
-    return result.with_history(np.asarray(result.history)[: result.steps]) if history else result
+    if history:
+        passes = np.asarray(result.history)[: result.steps]
+        return dataclasses.replace(result, history=jnp.asarray(passes))
+    return result
 
 
 def check_missing(source: Source, model: Family) -> None:
@@ -155,46 +158,7 @@ def _fit_traced(
     # Under vmap every lane would wait for the slowest, which only an accelerator makes up for.
     run = sequential_vmap(em.run) if on_cpu() and not rows.may_be_sharded else em.run
     state = run(fixed_rows, problem, state, jnp.where(enough, options.max_steps, 0))
-    return _finish(found, problem, state, (rows, options), model, columns, gauge)[0]
-
-
-def _finish(
-    found: Survey,
-    problem: em.Problem,
-    state: em.State,
-    inputs: tuple[Rows, Options] | None,
-    model: Family,
-    columns: Labels,
-    gauge: Gauge,
-) -> tuple[Fit, Array]:
-    """With `inputs`, the result carries derivatives with respect to them."""
-    point, freedom = em.unflatten(problem, state.best.point), problem.freedom
-    value, status, weight = state.best.log_likelihood, state.best.status, found.weight
-    limit = status == Status.NORMAL_LIMIT
-    if inputs is not None:
-        rows, options = inputs
-        freedom, normal = options.freedom, em.as_normal(options.freedom, limit)
-        point = point._replace(mu=jnp.where(freedom.fixed_mu, options.mu, point.mu))
-        prior = None if options.shrinkage is None else shrinkage_prior(rows, found, options)
-        is_maximum = limit | (status == Status.CONVERGED)
-        point = differentiable_maximum(rows, point, normal, prior, is_maximum)
-        value = log_likelihood(rows, point, normal)
-        weight = jnp.where(jnp.isnan(rows.x).all(1), 0, rows.weights).sum()
-    point = point._replace(shape=jnp.where(limit, _nearly_normal(point, freedom), point.shape))
-    law = model.law_at(point, freedom)
-    factor = jnp.ones_like(value) if gauge == "peak" else law._gauge_factor(gauge)
-    if gauge != "peak":
-        law = law._rescaled(jnp.where(factor > 0, factor, 1))
-    invalid = status == Status.INVALID_DATA
-    law, value = jax.tree.map(lambda x: jnp.where(invalid, jnp.nan, x), (law, value))
-    counts = state.steps, weight, found.missing_cells
-    return Fit(law, value, status, *counts, state.history, model, columns), factor > 0
-
-
-def _nearly_normal(point: Parameters, freedom: Freedom) -> Array:
-    """The shape at which this family is the normal law, to rounding."""
-    far = float(np.arcsinh(1 / epsilon(point.shape)))
-    return jnp.stack([freedom.edge, freedom.edge == 0]).astype(point.shape.dtype) * far
+    return finish(found, problem, state, (rows, options), model, columns, gauge)[0]
 
 
 def _compiled(
@@ -207,4 +171,4 @@ def _compiled(
 # Compiling is most of a first fit. These levels take a sixth off that, and run no slower.
 _begin_eagerly = _compiled(begin, level=2, static=(2, 3))
 _run_eagerly = _compiled(on_any_mesh(em.run), level=2)
-_finish_eagerly = _compiled(_finish, level=1, static=(4, 5, 6))
+_finish_eagerly = _compiled(finish, level=1, static=(4, 5, 6))

@@ -7,7 +7,8 @@ from jax import Array
 
 from tailmix.distributions.gh import GH
 from tailmix.distributions.multivariate import MultivariateGH
-from tailmix.numerics.inputs import Numbers, as_numbers
+from tailmix.fitting.data import law_and_events
+from tailmix.numerics.inputs import Numbers
 
 
 class GoodnessOfFit(NamedTuple):
@@ -16,23 +17,15 @@ class GoodnessOfFit(NamedTuple):
     anderson_darling: Array
 
 
-def column_laws(law: Any) -> Any:
-    """The law, or that of a fit; for a vector, the batch of its coordinates' scalar laws."""
-    law = getattr(law, "dist", law)
-    if isinstance(law, MultivariateGH):
-        return GH._unchecked(law.mu, law.gamma, law._diagonal(), law.mixing)
-    return law
-
-
 def goodness_of_fit(law: Any, x: Numbers) -> GoodnessOfFit:
     """Compare the rows of x with a law or a fit, column by column. NaN cells are left out.
 
     Tabulated critical values assume a law that was not fitted to x; otherwise they are too lenient.
     """
-    x, law = jnp.asarray(as_numbers(x, "x")), getattr(law, "dist", law)
-    if x.ndim == 0 or x.shape[1:] != law.event_shape:
-        raise ValueError(f"x must have one event of shape {law.event_shape} a row, got {x.shape}")
-    below, above = column_laws(law).log_cdf(x), column_laws(law).log_sf(x)
+    law, x = law_and_events(law, x)
+    if isinstance(law, MultivariateGH):  # the batch of its coordinates' laws
+        law = GH._unchecked(law.mu, law.gamma, law._diagonal(), law.mixing)
+    below, above = law.log_cdf(x), law.log_sf(x)
     n = (~jnp.isnan(x)).sum(0)
     rank = jnp.arange(1, len(x) + 1).reshape(-1, *[1] * (x.ndim - 1))
     # Sorting puts NaN last, after the n ranks that count.

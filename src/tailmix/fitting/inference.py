@@ -18,7 +18,7 @@ from tailmix.fitting.rows import Rows
 from tailmix.fitting.tables import text_table
 from tailmix.numerics.elementary import epsilon
 from tailmix.numerics.inputs import Numbers, is_traced
-from tailmix.numerics.linalg import cholesky, invert_lower, matmul, squared_norm
+from tailmix.numerics.linalg import invert_positive, matmul, squared_norm
 
 
 class Inference(eqx.Module):
@@ -122,8 +122,7 @@ def _observed(rows: Rows, law: NormalMixture, model: Family, gauge: Gauge) -> tu
     if (model.factors or 0) > 1:  # rotating the factors changes nothing
         inverse = jnp.linalg.pinv(information, hermitian=True, rtol=epsilon(zero) ** 0.6)
     else:
-        root = invert_lower(cholesky(information))
-        inverse = matmul(root.T, root)
+        inverse = invert_positive(information)
     jacobian = jnp.where(jnp.abs(jacobian) > 64 * epsilon(zero) * jnp.abs(estimates), jacobian, 0)
     covariance = matmul(matmul(jacobian.T, inverse), jacobian)
 

@@ -88,7 +88,7 @@ class Parameters(NamedTuple):
         """A chart about this point, in which the information is of order one in every direction."""
         change, frame = freedom.project(change), self.whitening
         # On an edge p keeps its sign, so it moves in proportion.
-        in_proportion = jnp.arcsinh(jnp.sinh(self.shape) * jnp.exp(change.shape))
+        in_proportion = asinh(sinh(self.shape) * jnp.exp(change.shape))
         return Parameters(
             self.mu + frame.unwhiten(change.mu),
             self.gamma + frame.unwhiten(change.gamma),

@@ -1,6 +1,5 @@
 """What a fit returns."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -57,9 +56,6 @@ class Fit(eqx.Module):
     @property
     def bic(self) -> Array:
         return self.parameter_count * jnp.log(self.observations) - 2 * self.log_likelihood
-
-    def with_history(self, history: Any) -> "Fit":
-        return dataclasses.replace(self, history=jnp.asarray(history))
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.status_code):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tailmix.numerics.blocks import block_starts, on_cpu
-
-Tree = TypeVar("Tree")
+from tailmix.numerics.blocks import block_starts
+from tailmix.numerics.kernels import Tree, on_cpu
 
 
 class Source(Protocol):

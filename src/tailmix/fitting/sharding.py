@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tailmix.fitting.data import read_arrays
+from tailmix.fitting.data import padded, read_arrays
 from tailmix.numerics.inputs import Numbers
 
 
@@ -20,8 +20,7 @@ def shard_rows(x: Numbers, weights: Numbers = None) -> tuple[Array, Array]:
         from jax.experimental.multihost_utils import process_allgather
 
         most = int(np.max(process_allgather(np.array(most))))
-    extra = -(-most // devices) * devices - len(x)
-    padded = np.concatenate([x, np.repeat(x[:1], extra, axis=0)]), np.pad(weights, (0, extra))
+    local = padded(x, weights, -(-most // devices) * devices)
     sharding = NamedSharding(Mesh(np.array(jax.devices()), "rows"), PartitionSpec("rows"))
-    x, weights = (jax.make_array_from_process_local_data(sharding, array) for array in padded)
+    x, weights = (jax.make_array_from_process_local_data(sharding, array) for array in local)
     return x, weights

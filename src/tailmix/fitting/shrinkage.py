@@ -9,6 +9,7 @@ from tailmix.distributions.coordinates import Blocks, expectation_blocks
 from tailmix.fitting.e_step import Model
 from tailmix.fitting.m_step import scatter_about
 from tailmix.fitting.parameters import Freedom, Parameters
+from tailmix.numerics.elementary import choose
 from tailmix.numerics.linalg import matmul
 
 
@@ -29,7 +30,7 @@ class Shrinkage(NamedTuple):
         eta = expectation_blocks(mixing, mu, gamma, unit * matmul(root, root.T))
         # A normal fit has Y = 1, so it sees only the target's mean and dispersion.
         normal = expectation_blocks(jnp.array([0, 1, 1], mu.dtype), mu, gamma, matmul(root, root.T))
-        return Blocks(*(jnp.where(freedom.normal, *pair) for pair in zip(normal, eta, strict=True)))
+        return choose(freedom.normal, normal, eta)
 
     def log_prior(self, model: Model) -> Array:
         """The log-likelihood of the prior's rows, up to a constant."""

@@ -11,7 +11,7 @@ from jax import Array
 from tailmix.numerics import table, trapezoid
 from tailmix.numerics.elementary import common_float, is_double
 from tailmix.numerics.inputs import Numbers, as_numbers
-from tailmix.numerics.jet import cumulants, indices, with_jet
+from tailmix.numerics.jet import cumulants, indices, value_with_jet
 from tailmix.numerics.peak import Peak
 from tailmix.numerics.placement import on_any_mesh
 from tailmix.numerics.summary import summary
@@ -99,14 +99,14 @@ def _evaluate(v: Array, z: Array, *, degree: int, scaled: bool) -> list[Array]:
     return [jnp.sign(v) * value if i % 2 else value for (i, _), value in pairs]
 
 
-_jet = with_jet("log_kv", _evaluate)
+_for_ordinary_arguments = value_with_jet("log_kv", _evaluate)
 
 
 def _log_k(v: Array, z: Array, scaled: bool) -> Array:
     v, z = common_float((v, z))
     finite_order, ordinary = jnp.isfinite(v), (z > 0) & (z < jnp.inf)
     safe = jnp.where(finite_order, v, 0), jnp.where(ordinary, z, 1)
-    value = _jet(*safe, degree=0, scaled=scaled)[0, 0]
+    value = _for_ordinary_arguments(*safe, scaled=scaled)
     limit = jnp.where(z == jnp.inf, -jnp.inf, jnp.inf)
     defined = (z >= 0) & ~jnp.isnan(v)
     return jnp.where(defined, jnp.where(finite_order & ordinary, value, limit), jnp.nan)

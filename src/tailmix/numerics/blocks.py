@@ -1,71 +1,70 @@
-"""Loops that keep memory proportional to the number of points."""
+"""Working on some of the points at a time: a block of rows, or those that need more."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-Tree = TypeVar("Tree")
+from tailmix.numerics.elementary import choose
+from tailmix.numerics.kernels import Tree, on_cpu, stored
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def in_blocks(function: Callable[..., Tree], *arrays: Array) -> Tree:
+    """function(*arrays), which works row by row. On a CPU, long input is taken a block at a time,
+    because fresh pages for large temporaries cost as much as the arithmetic.
 
-
-def together(tree: Tree, up_to: float = np.inf) -> Tree:
-    """The identity, which makes a CPU compute all leaves of one shape in a single kernel.
-
-    A variadic reduction is XLA's only CPU kernel with several outputs. Otherwise each shared
-    logarithm or quotient gets a kernel and a buffer of its own, and each kernel is 5 ms to compile.
-    Leaves with more than `up_to` elements are left alone.
+    The arrays share a rank, and one with a single row goes whole to every block.
     """
-    if not on_cpu():
-        return tree
-    leaves, structure = jax.tree.flatten(tree)
-    for shape in dict.fromkeys(leaf.shape for leaf in leaves):
-        group = {index: leaf for index, leaf in enumerate(leaves) if leaf.shape == shape}
-        if len(group) > 1 and np.prod(shape) <= up_to:
-            padded = {index: jnp.stack([x, jnp.zeros_like(x)]) for index, x in group.items()}
-            zeros = {index: np.zeros((), x.dtype) for index, x in group.items()}
-            sums = lax.reduce(padded, zeros, functools.partial(jax.tree.map, jnp.add), (0,))
-            leaves = [sums.get(index, leaf) for index, leaf in enumerate(leaves)]
-    return structure.unflatten(leaves)
-
-
-def sum_over(term: Callable[[Any], Tree], nodes: Any) -> Tree:
-    """The sum of term(node) over the leading axis of `nodes`, with nothing stored per node."""
-    term = jax.jit(term)
-    if not on_cpu():  # accelerators fuse a sum with its terms, and loops there are slow
-        return jax.tree.map(lambda x: x.sum(0), jax.vmap(term)(nodes))
-
-    def add(total: Tree, node: Any) -> tuple[Tree, None]:
-        total = jax.tree.map(jnp.add, total, jax.checkpoint(term, prevent_cse=False)(node))
-        return together(total, up_to=64), None
-
-    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), nodes)
-    return lax.scan(add, jax.tree.map(jnp.zeros_like, term.eval_shape(one)), nodes)[0]
-
-
-def in_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
-    """function(rows), which gives one number a row. On a CPU, long input is taken a block at a
-    time, because fresh pages for large temporaries cost as much as the arithmetic."""
-    n = len(rows)
-    most = max(2**19 // (rows[:1].size + 8), 1024)
+    n, *row = jnp.broadcast_shapes((1,), *(x.shape for x in arrays))
+    most = max(2**20 // (math.prod(row) + 8), 1024)
     if n <= 2 * most or not on_cpu() or jax.device_count() > 1:
-        return function(rows)
+        return function(*arrays)
     size, starts = block_starts(n, most)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def block(start: Array) -> Array:
-        return function(lax.dynamic_slice_in_dim(rows, start, size))
+    def block(start: Array) -> Tree:
+        parts = (x if len(x) == 1 else lax.dynamic_slice_in_dim(x, start, size) for x in arrays)
+        # Fused with the write into the results, the last kernel would run on one thread.
+        return stored(function(*parts))
 
-    results = lax.map(block, starts)
-    return jnp.concatenate([results[:-1].ravel()[: starts[-1]], results[-1]])
+    def join(blocks: Array) -> Array:
+        return jnp.concatenate([lax.collapse(blocks[:-1], 0, 2)[: starts[-1]], blocks[-1]])
+
+    return jax.tree.map(join, lax.map(block, starts))
+
+
+def over_events(
+    function: Callable[[Any, Array], Array], law: Any, x: Array, rank: int, one_kernel: bool
+) -> Array:
+    """function(law, x) by `in_blocks`, for events of this rank. A `vmap` over x adds to the rows.
+
+    If the function is `one_kernel` it stores nothing, and only its derivatives need blocks.
+    """
+
+    def blocked(law: Any, x: Array) -> Array:
+        lead, event = x.shape[: x.ndim - rank], x.shape[x.ndim - rank :]
+        rows = x.reshape(math.prod(lead), *event)
+        return in_blocks(functools.partial(function, law), rows).reshape(lead)
+
+    merged = custom_vmap(blocked)
+
+    @merged.def_vmap
+    def _(size: int, batched: Any, law: Any, x: Array) -> tuple[Array, bool]:
+        if not any(jax.tree.leaves(batched[0])):
+            return merged(law, x), True
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+        return jax.vmap(blocked, axes)(law, x), True
+
+    differentiable = eqx.filter_custom_jvp(function if one_kernel else merged)
+    differentiable.def_jvp(functools.partial(eqx.filter_jvp, blocked))
+    return differentiable(law, x)
 
 
 def block_starts(n: int, most: int) -> tuple[int, np.ndarray]:
@@ -94,13 +93,10 @@ def redo_where(
 ) -> tuple[Array, ...]:
     """Replace the wanted elements of `results`, at a cost that follows their number."""
     if jax.device_count() > 1:  # picking elements out would gather sharded data on one device
-
-        def redo_all() -> list[Array]:
-            return [
-                jnp.where(wanted, *pair) for pair in zip(kernel(*arguments), results, strict=True)
-            ]
-
-        return tuple(lax.cond(wanted.any(), redo_all, lambda: list(results)))
+        same = tuple(results)
+        return lax.cond(
+            wanted.any(), lambda: choose(wanted, tuple(kernel(*arguments)), same), lambda: same
+        )
     shape, size = wanted.shape, wanted.size
     length = min(256 if on_cpu() else 65_536, size)
 

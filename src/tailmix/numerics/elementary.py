@@ -77,6 +77,7 @@ def sinh(x: Array) -> Array:
 
 
 def asinh(x: Array) -> Array:
+    """For x whose square does not overflow."""
     sign = jnp.where(x < 0, -1, 1)
     return sign * jnp.log1p(sign * x + x * x / (1 + jnp.sqrt(1 + x * x)))
 
@@ -93,13 +94,32 @@ def log_complement(log_q: Array) -> Array:
     return jnp.where(large, jnp.log(-jnp.expm1(jnp.where(large, log_q, -1))), far)
 
 
+def log_odds(log_q: Array, upper: Any) -> Array:
+    """log(P(X <= x) / P(X > x)) from the log of one tail, which is the second where `upper`."""
+    return jnp.where(upper, 1, -1) * (jnp.log(-jnp.expm1(jnp.minimum(log_q, 0))) - log_q)
+
+
+def log_tail(odds: Array, upper: Any) -> Array:
+    """The inverse of `log_odds`."""
+    return -jnp.logaddexp(0, jnp.where(upper, odds, -odds))
+
+
+def log1p_square(x: Array) -> Array:
+    """log(1 + x^2), which does not overflow."""
+    far = jnp.abs(x) > 1 / epsilon(x)
+    return jnp.where(far, 2, 1) * jnp.log1p(x * jnp.where(far, jnp.sign(x), x))
+
+
+def small_exp_excess(u: Array) -> tuple[Array, Array]:
+    """`exp_excess` for |u| <= 1/2."""
+    terms, square = range(7 if is_double(u) else 4), u * u
+    even = square * polynomial([1 / math.factorial(2 * k + 2) for k in terms], square)
+    odd = square * u * polynomial([1 / math.factorial(2 * k + 3) for k in terms], square)
+    return even + odd, even - odd
+
+
 def exp_excess(u: Array) -> tuple[Array, Array]:
     """e^u - 1 - u and e^-u - 1 + u, to full relative accuracy and never infinite."""
-    terms = range(7 if is_double(u) else 4)
-    small = jnp.abs(u) < 0.5
-    near = jnp.where(small, u, 0)
-    square = near * near
-    even = square * polynomial([1 / math.factorial(2 * k + 2) for k in terms], square)
-    odd = square * near * polynomial([1 / math.factorial(2 * k + 3) for k in terms], square)
-    up, down = finite_exp(u), finite_exp(-u)
-    return jnp.where(small, even + odd, up - 1 - u), jnp.where(small, even - odd, down - 1 + u)
+    small, large = jnp.abs(u) < 0.5, finite_exp(jnp.abs(u))
+    up, down = choose(u > 0, (large, 1 / large), (1 / large, large))
+    return choose(small, small_exp_excess(jnp.where(small, u, 0)), (up - 1 - u, down - 1 + u))

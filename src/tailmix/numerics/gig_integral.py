@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.numerics import trapezoid
-from tailmix.numerics.elementary import frozen, hypot, largest, log_ratio
+from tailmix.numerics.elementary import frozen, hypot, largest, smallest
 from tailmix.numerics.jet import Jet, cumulants, indices, with_jet
 from tailmix.numerics.peak import Peak
 from tailmix.numerics.summary import summary_with_boundary
@@ -30,14 +30,29 @@ def converges(p: Array, a: Array, b: Array) -> Array:
 def peak(p: Array, a: Array, b: Array) -> Array:
     """The point c, a constant to autodiff. NaN where the integral diverges."""
     p, a, b = frozen((p, a, b))
-    total = hypot(jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)) + jnp.abs(p)
+    return _peak_from(p, a, b, hypot(jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)))
+
+
+def smooth_peak(p: Array, a: Array, b: Array) -> Array:
+    """The value of `peak`, with its derivatives, also at a = 0 and b = 0."""
+    size = frozen(jnp.maximum(jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)))
+    return _peak_from(p, a, b, size * jnp.sqrt(jnp.square(p / size) + (a / size) * (b / size)))
+
+
+def _peak_from(p: Array, a: Array, b: Array, curvature: Array) -> Array:
+    total = curvature + jnp.where(p >= 0, p, -p)
     c = jnp.where(p >= 0, total, b) / jnp.where(p >= 0, a, total)
     return jnp.where(converges(p, a, b), c, jnp.nan)
 
 
 def log_height(p: Array, a: Array, b: Array, y: Array, c: Array) -> Array:
     """The log of y^p exp(-(a y + b / y) / 2), less its value at c."""
-    return p * log_ratio(y, c) - (a * (y - c) - b / c * jnp.maximum((y - c) / y, -largest(y))) / 2
+    ratio = y * (1 / c)
+    near = (ratio > smallest(y) ** 0.5) & (ratio < largest(y) ** 0.5)
+    # The terms cancel as y nears c, so there all three must see the same rounding of the ratio.
+    log = jnp.log(jnp.where(near, ratio, y)) - jnp.where(near, 0, jnp.log(c))
+    rise = jnp.where(near, c * (ratio - 1), y - c)
+    return p * log - (a * rise - b / c * jnp.maximum(rise / y, -largest(y))) / 2
 
 
 def log_width(p: Array, a: Array, b: Array) -> Array:
@@ -51,6 +66,15 @@ def width_jet(p: Array, a: Array, b: Array, degree: int) -> Jet:
     whose other factor is zero.
     """
     return _jet(p, -a / 2, -b / 2, degree=degree)
+
+
+def variance(p: Array, a: Array, b: Array) -> Array:
+    """Var Y, as E[Y] times the rise of E[Y] from order p to p + 1. Finite, even if it diverges."""
+    higher = jnp.where(converges(p + 1, a, b), p + 1, p)
+    c, next_c = peak(p, a, b), peak(higher, a, b)
+    excess, next_excess = (width_jet(order, a, b, 1)[LINEAR] for order in (p, higher))
+    between_peaks = frozen(2 * next_c / (a * next_c + b / c))
+    return jnp.minimum((c + excess) * (between_peaks + (next_excess - excess)), largest(c))
 
 
 def _by_general_rule(p: Array, a: Array, b: Array, degree: int) -> list[Array]:

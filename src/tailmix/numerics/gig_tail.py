@@ -1,5 +1,6 @@
 """Incomplete GIG integrals, their inverse and the Fourier transform, in u = log(y / c)."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,12 +12,15 @@ from tailmix.numerics.elementary import (
     exp_excess,
     finite_exp,
     frozen,
+    log_odds,
+    log_tail,
     tangent_only,
 )
-from tailmix.numerics.gig_integral import log_width, peak
+from tailmix.numerics.gig_integral import peak
+from tailmix.numerics.kernels import stored
 from tailmix.numerics.peak import decay_reach, growth_reach
-from tailmix.numerics.roots import increasing_root
-from tailmix.numerics.tail_table import log_tail_from
+from tailmix.numerics.roots import increasing_root, rough_normal_depth
+from tailmix.numerics.tail_table import Frame, with_tables
 
 
 class LogGIG(NamedTuple):
@@ -28,13 +32,13 @@ class LogGIG(NamedTuple):
     left: Array
 
     @staticmethod
-    def of(p: Array, a: Array, b: Array) -> "LogGIG":
+    def of(p: Array, a: Array, b: Array, log_width: Array) -> "LogGIG":
         """The density of log(Y / c), for c the peak."""
         c = peak(p, a, b)
         right, left = a * c / 2, b / c / 2
         # The slope at the peak is rounding error, but its derivatives are not.
         slope = tangent_only(right - left - p)
-        return LogGIG(*jnp.broadcast_arrays(-log_width(p, a, b), slope, right, left))
+        return LogGIG(*jnp.broadcast_arrays(-log_width, slope, right, left))
 
     def mirrored(self, where: Any) -> "LogGIG":
         """The function of -u, in the chosen elements."""
@@ -66,14 +70,19 @@ class LogGIG(NamedTuple):
         """A u > 0 at which a density has fallen from its peak by a little more than `depth`."""
         return jnp.minimum(growth_reach(self.right, depth), decay_reach(self.left, depth))
 
-    def quantile(self, log_q: Array, upper: Array) -> Array:
-        """The inverse of `log_tail`, for 0 < q <= 1/2."""
-        sign = jnp.where(upper, 1, -1)
-        start = sign * self.mirrored(~upper).reach(-log_q - 0.5)
+    def log_odds(self, u: Array) -> Array:
+        """log(P(U <= u) / P(U > u)), for a density."""
+        return _log_odds(*self, u)
 
-        def excess(u: Array) -> tuple[Array, Array]:
-            value = log_tail(self, u, upper)
-            return sign * (log_q - value), jnp.exp(self.log_density(u) - value)
+    def quantile(self, log_q: Array, upper: Array, odds: Callable[[Array], Array]) -> Array:
+        """The u with a tail of 0 < q <= 1/2. `odds` is `log_odds`, or a faster form of it."""
+        sign = jnp.where(upper, 1, -1)
+        start = sign * self.mirrored(~upper).reach(rough_normal_depth(log_q))
+
+        def excess(u: Array) -> tuple[Array, ...]:
+            value, there = stored(log_tail(odds(u), upper)), self.shifted(u)
+            hazard = jnp.exp(there.level - value)
+            return sign * (log_q - value), hazard, hazard * (sign * hazard - there.slope)
 
         return increasing_root(excess, start)
 
@@ -106,8 +115,14 @@ def _contour(p: Array, right: Array, left: Array) -> Array:
     return peak_of((right * jnp.exp(1j * angle)).real, left * jnp.cos(angle)) + 1j * angle
 
 
-def _far_side(g: LogGIG, u: Array) -> tuple[Array, Array]:
-    return g.mirrored(u < 0).shifted(jnp.where(u < 0, -u, u)).log_falling_integral(), u >= 0
+def _direct_log_odds(*arguments: Array) -> Array:
+    *fields, u = arguments
+    far_side = LogGIG(*fields).mirrored(u < 0).shifted(jnp.where(u < 0, -u, u))
+    return log_odds(far_side.log_falling_integral(), u >= 0)
 
 
-log_tail = log_tail_from(_far_side, lambda g: (0 * g.level, (1 + g.right + g.left) ** -0.5))
+def _frame(level: Array, slope: Array, right: Array, left: Array) -> Frame:
+    return Frame(0 * level, (1 + right + left) ** -0.5, 0 * level)
+
+
+_log_odds = with_tables("gig_log_odds", _direct_log_odds, _frame)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.numerics.blocks import sum_over
 from tailmix.numerics.elementary import frozen, is_double
+from tailmix.numerics.kernels import stored, sum_over
 from tailmix.numerics.peak import decay_reach, growth_reach, negligible_drop
 
 _legendre = functools.cache(np.polynomial.legendre.leggauss)
@@ -36,7 +36,7 @@ def integrate(function: Callable[[Array], Array], width: Array, density: int = 1
 
     def term(node: tuple[Array, Array]) -> Array:
         position, weight = node
-        bend = jnp.tanh(span * position / 4)
+        bend = stored(jnp.tanh(span * position / 4), at_least=64)
         x = span * (1 + position) / 2 + stretch * (bend + at_end)
         return weight * (1 + stretch / 2 * (1 - bend * bend)) * function(x)
 

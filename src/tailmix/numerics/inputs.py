@@ -10,6 +10,8 @@ from jax.core import Tracer
 Numbers = Any
 """A number, a JAX or NumPy array, nested lists, or anything else that NumPy can convert."""
 
+Shape = tuple[int, ...]
+
 
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))

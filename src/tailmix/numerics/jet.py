@@ -88,3 +88,9 @@ def with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..
     ad.primitive_jvps[primitive] = jvp
     batching.fancy_primitive_batchers[primitive] = batch
     return bind
+
+
+def value_with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..., Array]:
+    """`with_jet`, for callers that want the value alone."""
+    jet = with_jet(name, evaluate)
+    return lambda *arguments, **options: jet(*arguments, degree=0, **options)[(0,) * len(arguments)]

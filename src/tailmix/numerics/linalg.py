@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tailmix.numerics.blocks import on_cpu
+from tailmix.numerics.kernels import on_cpu
 
 # Written out, a short sum fuses with its neighbours, so nothing of size n x d is stored.
 _SHORT = 12
@@ -51,6 +51,21 @@ def squared_norm(vectors: Array, axis: int, less: tuple[Array, Array] | None = N
     return function(vectors, *less or ())
 
 
+def deviations(points: Array, origin: Array) -> tuple[Array, Array]:
+    """points - origin with zero for an infinite coordinate, and which points have one."""
+
+    def dense(points: Array, origin: Array) -> Array:
+        return jnp.where(jnp.isinf(points), 0, points - origin)
+
+    def short(*arrays: Array) -> Array:
+        return jnp.stack(list(map(dense, *(_parts(x, -1) for x in arrays))), -1)
+
+    if points.shape[-1] > _SHORT:
+        return dense(points, origin), jnp.isinf(points).any(-1)
+    infinite = functools.reduce(jnp.logical_or, map(jnp.isinf, _parts(points, -1)))
+    return _written_out(short, dense)(points, origin), infinite
+
+
 def lower_matvec(lower: Array, vectors: Array) -> Array:
     """`matvec` for a lower triangular matrix."""
 
@@ -84,3 +99,9 @@ def invert_lower(lower: Array) -> Array:
         return 1 / lower
     identity = jnp.broadcast_to(jnp.eye(lower.shape[-1], dtype=lower.dtype), lower.shape)
     return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+
+
+def invert_positive(matrix: Array) -> Array:
+    """The inverse of a positive definite matrix, or NaN."""
+    root = invert_lower(cholesky(matrix))
+    return matmul(root.mT, root)

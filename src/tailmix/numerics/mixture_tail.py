@@ -14,9 +14,10 @@ from jax import Array
 from jax.scipy.special import erfcx
 
 from tailmix.numerics import half_line
-from tailmix.numerics.elementary import finite_exp, frozen, hypot, largest
+from tailmix.numerics.elementary import finite_exp, frozen, hypot, largest, log_odds
 from tailmix.numerics.gig_tail import LogGIG
-from tailmix.numerics.tail_table import log_tail_from
+from tailmix.numerics.kernels import stored
+from tailmix.numerics.tail_table import Frame, with_tables
 
 
 def log_upper_integral(g: LogGIG, k: Array, m: Array) -> Array:
@@ -25,31 +26,30 @@ def log_upper_integral(g: LogGIG, k: Array, m: Array) -> Array:
     return _sum_pieces(g.mirrored(mirror), jnp.where(mirror, -m, k), jnp.where(mirror, -k, m))
 
 
-def _far_side(law: tuple[LogGIG, Array], m: Array) -> tuple[Array, Array]:
-    g, k = law
-    sign = jnp.where(m < k, -1, 1)
-    return log_upper_integral(g, sign * k, sign * m), m >= k
-
-
 def spread(g: LogGIG, k: Array) -> Array:
     """Roughly the standard deviation of the mixture."""
     return jnp.sqrt(1 + k * k / (1 + g.right + g.left))
 
 
-def _frame(law: tuple[LogGIG, Array]) -> tuple[Array, Array]:
+def _direct_log_odds(*arguments: Array) -> Array:
+    *fields, k, m = jnp.broadcast_arrays(*arguments)
+    sign = jnp.where(m < k, -1, 1)
+    return log_odds(log_upper_integral(LogGIG(*fields), sign * k, sign * m), m >= k)
+
+
+def _frame(*law: Array) -> Frame:
     """The density is singular at m = +-i sqrt(2 left), which matters if that is near its mass."""
-    g, k = law
+    g, k = LogGIG(*law[:-1]), law[-1]
     near = g.left + k * k < 4 * spread(g, k) ** 2
-    return jnp.where(near, 0, k), jnp.where(near, jnp.sqrt(g.left + 1e-6), spread(g, k))
+    return Frame(jnp.where(near, 0, k), jnp.where(near, jnp.sqrt(g.left + 1e-6), spread(g, k)), k)
 
 
-_log_tail = log_tail_from(_far_side, _frame)
+_log_odds = with_tables("mixture_log_odds", _direct_log_odds, _frame)
 
 
-def log_mixture_tail(g: LogGIG, k: Array, m: Array, upper: Array) -> Array:
-    """log P(k Y + sqrt(Y) Z > m) where `upper`, and its complement elsewhere."""
-    *fields, k = jnp.broadcast_arrays(*g, k)
-    return _log_tail((LogGIG(*fields), k), m, upper)
+def mixture_log_odds(g: LogGIG, k: Array, m: Array) -> Array:
+    """The log odds that k Y + sqrt(Y) Z is at most m."""
+    return _log_odds(*g, k, m)
 
 
 def _landmarks(g: LogGIG, k: Array, m: Array) -> tuple[Array, Array, Array]:
@@ -86,10 +86,11 @@ def _sum_pieces(g: LogGIG, k: Array, m: Array) -> Array:
 
     def integrand(x: Array) -> Array:
         growth = jnp.expm1(jnp.minimum(x / 2, math.log(largest(x)) / 2))
-        change = rising * growth - falling * (growth / (1 + growth))
+        change = stored(rising * growth - falling * (growth / (1 + growth)), at_least=64)
         # The limits bind only where rounding hides a piece that is too thin to matter.
         exponent = jnp.minimum(g.log_change(x) - change * (depth + change / 2), 10)
-        return jnp.exp(exponent) * erfcx(jnp.maximum(depth + change, -1) / math.sqrt(2))
+        factors = jnp.exp(exponent), erfcx(jnp.maximum(depth + change, -1) / math.sqrt(2))
+        return jnp.multiply(*stored(factors, at_least=64))
 
     pieces = by_piece(0.5, 0.5, -0.5, 1) * half_line.integrate(integrand, width)
     levels = jnp.where(width > 0, g.level - depth * depth / 2, -jnp.inf)

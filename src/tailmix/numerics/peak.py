@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from tailmix.numerics.elementary import hypot, is_double, largest
+from tailmix.numerics.elementary import hypot, is_double, largest, smallest
 
 
 class Peak(NamedTuple):
@@ -32,7 +32,9 @@ class Peak(NamedTuple):
         curvature = hypot(v, z)
         alpha = curvature / 2 + v / 2
         growth = (v + v * (v / (curvature + z))) / z
-        mode = jnp.where(growth < largest(z), jnp.log1p(growth), jnp.log(2 * alpha) - jnp.log(z))
+        fits = growth < largest(z)
+        mode = jnp.log1p(jnp.where(fits, growth, 2 * alpha * (smallest(z) / z) - 1))
+        mode -= jnp.where(fits, 0, math.log(smallest(z)))
         return Peak(v, z, curvature, alpha, z / 4 * (z / alpha), mode)
 
     def window(self, degree: int) -> tuple[Array, Array]:

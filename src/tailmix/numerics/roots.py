@@ -1,5 +1,6 @@
 """Elementwise root finding, differentiated implicitly."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -33,21 +34,26 @@ def _between(low: Array, high: Array) -> Array:
     return jnp.where((low < 0) & (high > 0), 0, one_sided)
 
 
-def increasing_root(function: Callable[[Array], tuple[Array, Array]], start: Array) -> Array:
+def increasing_root(function: Callable[[Array], tuple[Array, ...]], start: Array) -> Array:
     """The zero of an increasing function, by Newton steps inside a shrinking bracket.
 
-    The function gives its value and its slope. It should be a difference of logarithms, so that
-    its own size measures the error.
+    The function gives its value, its slope and perhaps its curvature, with which a step goes to
+    the zero of a parabola. It should be a difference of logarithms, so that its own size measures
+    the error.
     """
 
     def solve(_: object, start: Array) -> Array:
         def step(state: _Search) -> _Search:
             x = state.x
-            value, slope = function(x)
+            value, slope, *curvature = function(x)
+            if curvature:
+                bend = jnp.nan_to_num(2 * value / slope * (curvature[0] / slope))
+                slope *= (1 + jnp.sqrt(jnp.clip(1 - bend, 0, 100))) / 2
             low, high = jnp.where(value < 0, x, state.low), jnp.where(value > 0, x, state.high)
             newton, size = x - value / slope, jnp.abs(value)
-            # Convergence is quadratic, so the step after this one would be below rounding.
-            last = (size < epsilon(x) ** 0.6) | (newton == x) & (slope < largest(x) ** 0.25)
+            # Convergence is quadratic or cubic, so the next step would be below rounding.
+            last = size < epsilon(x) ** (0.4 if curvature else 0.6)
+            last |= (newton == x) & (slope < largest(x) ** 0.25)
             bracketed = jnp.isfinite(high - low)
             trusted = (
                 (newton > low) & (newton < high) & (last | ~bracketed | (size < state.size / 2))
@@ -63,6 +69,12 @@ def increasing_root(function: Callable[[Array], tuple[Array, Array]], start: Arr
         return lax.while_loop(lambda s: ~s.done.all() & (s.steps < _MOST_STEPS), step, state).x
 
     return as_root(lambda x: function(x)[0], frozen(start), solve)
+
+
+def rough_normal_depth(log_q: Array) -> Array:
+    """About z^2 / 2, for the normal score z of a tail q <= 1/2. It starts a search."""
+    fall = -log_q - math.log(2)
+    return jnp.maximum(fall * (fall / (fall + 4 / math.pi)), 1e-30)
 
 
 def as_root(

@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tailmix.numerics.elementary import polynomial
@@ -23,6 +24,20 @@ def gamma_width(v: Array) -> Array:
     return series + jnp.where(
         small, low * jnp.log(high / low) - jnp.log(jnp.where(small, product, 1)), 0
     )
+
+
+def log_gamma_ratio(v: Array, step: float) -> Array:
+    """log Gamma(v + step) - log Gamma(v), without their cancellation for large v."""
+    widths = gamma_width(v + step) - gamma_width(v)
+    return widths + (v * jnp.log1p(step / v) - step) + step * jnp.log(v + step)
+
+
+def log_factorial_near_zero(v: Array) -> Array:
+    """log Gamma(1 + v) to full relative accuracy, for v <= 0.2."""
+    k, cut = np.arange(2, 23), 1000.0
+    zeta = (np.arange(cut - 1, 0, -1)[:, None] ** -k).sum(0)
+    zeta += cut**-k * (cut / (k - 1) + 1 / 2 + k / cut / 12)  # Euler and Maclaurin's remainder
+    return polynomial([0, np.euler_gamma, *(zeta / k).tolist()], -v)
 
 
 def summary(v: Array, degree: int) -> tuple[Array, ...]:

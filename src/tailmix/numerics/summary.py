@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from tailmix.numerics import stirling, sweep, table, trapezoid
 from tailmix.numerics.blocks import redo_where
-from tailmix.numerics.elementary import hypot, smallest
+from tailmix.numerics.elementary import choose, hypot, smallest
 
 _POINTS_FOR_SWEEP = 256
 
@@ -39,14 +39,16 @@ def summary(
 
 def summary_with_boundary(v: Array, z: Array, degree: int) -> Sequence[Array]:
     """`summary` where z may be zero, as it is throughout for gamma and t laws."""
-    if table.pays(v, z) or _is_few(v, z):
+    if _is_few(v, z):
         return summary(v, z, degree)
-    edge = [jnp.broadcast_to(x, (v + z).shape) for x in stirling.summary(v, degree)]
+    edge = stirling.summary(v, degree)
 
     def mixed() -> list[Array]:
-        return [jnp.where(z == 0, *pair) for pair in zip(edge, summary(v, z, degree), strict=True)]
+        return choose(z == 0, [*edge], [*summary(v, z, degree)])
 
-    return lax.cond((z == 0).all(), lambda: edge, mixed)
+    if table.pays(v, z):
+        return mixed()
+    return lax.cond((z == 0).all(), lambda: [*jnp.broadcast_arrays(*edge, z)[:-1]], mixed)
 
 
 def _is_few(v: Array, z: Array) -> bool:
@@ -73,5 +75,4 @@ def _shift_corner(values: Sequence[Array], v: Array, z: Array, sign: int) -> Seq
         log_term = jnp.log(jnp.abs(2 * (2 - v - excess))) - log_shift - 2 * jnp.log(z + 2)
         spread_shift = jnp.log1p(sign * jnp.exp(jnp.where(v < 1, log_term - log_spread, -1)))
         shifted += [mean + sign * log_shift, log_spread + spread_shift]
-    pairs = zip(shifted, values, strict=True)
-    return [jnp.where((v < 1) & (z > 0), new, old) for new, old in pairs]
+    return choose((v < 1) & (z > 0), shifted, [*values])

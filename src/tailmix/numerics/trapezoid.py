@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.numerics.blocks import Tree, sum_over, together
 from tailmix.numerics.elementary import exp_excess, is_double, largest
+from tailmix.numerics.kernels import Tree, stored, sum_over, together
 from tailmix.numerics.peak import Peak
 
 
@@ -57,10 +57,10 @@ def integrate(peak: Peak, degree: int, terms: Callable[[Node], Tree]) -> tuple[A
     def summands(fraction: Array) -> tuple[Array, Tree]:
         # t = bottom + x + stretch tanh(x / 2) is odd in x, so the rule stays exact when folded.
         x = span * fraction
-        rest = 2 / (1 + jnp.exp(x))
+        rest = stored(2 / (1 + jnp.exp(x)), at_least=64)
         u = above - (span - x) - stretch * (rest - at_top)
         t = jnp.where(folded, x + stretch * (1 - rest), 0)
-        up, down = exp_excess(u)
+        up, down = stored(exp_excess(u), at_least=64)
         log_mirror = jnp.where(folded, -2 * peak.v * t, -jnp.inf)
         mirror_rise = fold * (down - u) + fold_excess
         node = Node(

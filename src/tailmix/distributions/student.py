@@ -1,0 +1,50 @@
+"""Student's t is the skew-t law with gamma = 0, and has closed forms.
+
+They say nothing of a change in gamma, so a derivative in it always takes the general path.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tailmix.distributions.gig import InverseGamma
+from tailmix.numerics.blocks import anywhere
+
+
+def by_symmetry(
+    general: Callable[..., Array], student: Callable[..., Array], law: Any, *values: Array
+) -> Array:
+    """general(law, *values), or student(law, *values) if every law of the batch is Student's t."""
+    if not isinstance(law.mixing, InverseGamma):
+        return general(law, *values)
+
+    def spread(law: Any, *values: Array) -> Array:
+        return student(law, *values) + jnp.zeros_like(law.gamma, shape=law.batch_shape)
+
+    def either(law: Any, *values: Array) -> Array:
+        # Without checkpoints, a gradient would fill the other branch's saved arrays with zeros.
+        branches = (jax.checkpoint(branch, prevent_cse=False) for branch in (general, spread))
+        return lax.cond(_is_skewed(law.gamma), *branches, law, *values)
+
+    def differentiate(primals: tuple, tangents: tuple) -> Any:
+        return eqx.filter_jvp(either if tangents[0].gamma is None else general, primals, tangents)
+
+    chosen = eqx.filter_custom_jvp(either)
+    chosen.def_jvp(differentiate)
+    return chosen(law, *values)
+
+
+@jax.custom_jvp
+def _is_skewed(gamma: Array) -> Array:
+    return anywhere(gamma != 0)
+
+
+@_is_skewed.defjvp
+def _(*_: Any) -> Any:
+    """This serves a derivative in gamma that is taken of one in something else."""
+    return jnp.array(True), np.zeros((), jax.dtypes.float0)
