@@ -45,7 +45,7 @@ def test_one_order_for_many_points(column, function):
 
 
 def test_vmap_reaches_the_table_as_an_array_call_does():
-    z = np.geomspace(1e-5, 1e5, 3000)
+    z = np.geomspace(1e-5, 1e5, 20_000)  # enough for a table with cells
     np.testing.assert_array_equal(jax.vmap(tm.log_kv, (None, 0))(2.3, z), tm.log_kv(2.3, z))
     orders = np.array([0.0, -0.3, 7.0])
     nested = jax.vmap(jax.vmap(tm.log_kve, (None, 0)), (0, None))(orders, z)

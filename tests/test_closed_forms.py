@@ -120,6 +120,16 @@ def test_derivatives_in_gamma_are_not_lost_at_zero(method):
         assert_close(jax.jit(jax.grad(function))(0.0, 0.7), expected, 1e-8)
 
 
+def test_a_student_law_passed_through_jit_keeps_its_values_and_its_slope_in_gamma():
+    def results(law):
+        return jnp.stack([law.log_prob(1.0), law.cdf(1.0), law.icdf(0.1)])
+
+    law = tm.GH.student_t(0.0, 1.0, 3.0)
+    assert_close(jax.jit(results)(law), results(law), 1e-14)
+    assert_close(jax.grad(tm.GH.log_prob)(law, 2.0).gamma, 2, 1e-13)
+    assert type(law.mixing) is type(law.affine(2.0).mixing) is tm.InverseGamma
+
+
 def test_batches_with_and_without_skew():
     def results(gamma, dof):
         law = tm.GH.skew_t(0.0, gamma, 1.0, dof)
@@ -145,6 +155,7 @@ def test_multivariate_student_under_vmap(d):
     def log_prob(dof, x):
         return tm.MultivariateGH.student_t(mu, sigma, dof).log_prob(x)
 
+    assert_close(log_prob(2.5, x[0, 0]), expected[0, 0], 1e-13)
     nested = jax.vmap(jax.vmap(log_prob, (None, 0)), (0, 1), out_axes=1)
     assert_close(jax.jit(nested)(np.full(5, 2.5), x), expected, 1e-13)
 

@@ -269,8 +269,9 @@ def estimation_cases():
             return np.asarray(law.sample(KEY, n))
 
         yield Case(
-            f"fit, d = {d}", (), lambda: None, lambda _, x: tm.fit(x).dist, rows, sizes=(10**3, 10**6),
-            interfaces=("eager", "jit") if d == 10 else ("eager",), most=10**7 // d,
+            f"fit, d = {d}", (), lambda: None, lambda _, x: tm.fit(x).dist, rows,
+            sizes=(10**3, 10**6), interfaces=("eager", "jit") if d == 10 else ("eager",),
+            most=10**7 // d,
         )  # fmt: skip
 
 

@@ -14,11 +14,10 @@ from tailmix.numerics.inputs import Numbers, Shape
 from tailmix.numerics.linalg import (
     cholesky,
     diagonal,
-    invert_lower,
     invert_positive,
-    lower_matvec,
     matmul,
     matvec,
+    solve_lower,
 )
 
 
@@ -82,8 +81,7 @@ class Full(Dispersion):
         return 2 * jnp.log(diagonal(cholesky(self.matrix))).sum(-1)
 
     def whiten(self, vectors: Array) -> Array:
-        # A product with the inverse is several times faster than a triangular solve.
-        return lower_matvec(invert_lower(cholesky(self.matrix)), vectors)
+        return solve_lower(cholesky(self.matrix), vectors)
 
     def draw(self, key: Array, shape: Shape) -> Array:
         noise = jax.random.normal(key, (*shape, self.shape[-1]), self.matrix.dtype)

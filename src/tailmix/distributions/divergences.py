@@ -62,7 +62,7 @@ class _Segment:
     """The laws between two, on a straight line in natural coordinates."""
 
     def __init__(self, one: ExponentialFamily, two: ExponentialFamily) -> None:
-        self.one, self.two = (law._standardised(one)[0] for law in (one, two))
+        self.one, self.two = (law._standardised(one) for law in (one, two))
         self.start = self.one.natural()
         self.change = jax.tree.map(jnp.subtract, self.two.natural(), self.start)
 

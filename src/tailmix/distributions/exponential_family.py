@@ -59,9 +59,9 @@ class ExponentialFamily(Law):
         """A point near the mode."""
 
     @abc.abstractmethod
-    def _standardised(self, reference: Any) -> tuple["ExponentialFamily", Array]:
+    def _standardised(self, reference: Any) -> "ExponentialFamily":
         """This law in the widest type of its family, after the change of variables that centres
-        and scales `reference`; and the log of the factor by which that shrinks volumes."""
+        `reference`."""
 
     @abc.abstractmethod
     def _minimal(self) -> tuple[Array, Callable[[Array], "ExponentialFamily"]]:
@@ -116,12 +116,13 @@ class ExponentialFamily(Law):
 
         return over_batch(one, self, numbers=(order,))
 
-    def _log_power_integral(self, power: Array | float) -> Array:
-        """The log of the integral of f^power, for one law."""
-        law, log_volume = self._standardised(self)
-        powered = law.from_natural(jax.tree.map(lambda theta: power * theta, law.natural()))
+    def _log_power_integral(self, power: Array | float, tilt: Array | float = 0.0) -> Array:
+        """The log of the integral of f^power exp(tilt t_1), for one law with vector coordinates."""
+        law = self._standardised(self)
+        powered = law.from_natural((power * law.natural()).at[0].add(tilt))
         x = frozen(powered._typical())
-        return power * law.log_prob(x) - powered.log_prob(x) + (1 - power) * log_volume
+        tilted = tilt * law.sufficient_statistics(x)[0]
+        return power * law.log_prob(x) + tilted - powered.log_prob(x)
 
     @classmethod
     def maximum_likelihood(cls, x: Any, weights: Numbers = None, **options: Any) -> Self:

@@ -119,16 +119,16 @@ class GH(NormalMixture, ScalarLaw):
 
     def _log_tail(self, x: Array, upper: Array) -> Array:
         if isinstance(self.mixing, PointMass):
-            k, m = self._standardised(x)
+            k, m = self._standard_point(x)
             return log_ndtr(jnp.where(upper, k - m, m - k), series_order=8)
         return log_tail(by_symmetry(GH._log_odds, GH._student_log_odds, self, x), upper)
 
-    def _standardised(self, x: Array) -> tuple[Array, Array]:
+    def _standard_point(self, x: Array) -> tuple[Array, Array]:
         _, unit, k = self._standard()
         return k, jnp.clip((x - self.mu) / unit, -largest(x), largest(x))
 
     def _log_odds(self, x: Array) -> Array:
-        return mixture_log_odds(cast(GIGFamily, self.mixing)._of_log(), *self._standardised(x))
+        return mixture_log_odds(cast(GIGFamily, self.mixing)._of_log(), *self._standard_point(x))
 
     def _student(self) -> tuple[Array, Array]:
         """Half the degrees of freedom, and the distance at which b equals the squared deviation."""

@@ -188,10 +188,10 @@ class GIGFamily(Mixing, ExponentialFamily):
     def _typical(self) -> Array:
         return peak(*self._gig())
 
-    def _standardised(self, reference: Any) -> tuple[ExponentialFamily, Array]:
+    def _standardised(self, reference: Any) -> ExponentialFamily:
         from tailmix.distributions.gig import GIG  # which is built on this class
 
-        return GIG._unchecked(*self._gig()), jnp.zeros_like(self._typical())
+        return GIG._unchecked(*self._gig())
 
     def _minimal(self) -> tuple[Array, Callable[[Array], ExponentialFamily]]:
         theta = self.natural()

@@ -188,7 +188,7 @@ class JointGH(ExponentialFamily):
         y = self.law.mixing._typical()
         return self.law.mu + self.law.gamma * y, y
 
-    def _standardised(self, reference: Any) -> tuple[ExponentialFamily, Array]:
+    def _standardised(self, reference: Any) -> ExponentialFamily:
         """The variables are L^-1 (x - mu - gamma y) and y, with the parameters of `reference`."""
         mu, gamma, sigma = self._normal()
         origin, drift, unit = frozen(reference._normal())
@@ -198,7 +198,14 @@ class JointGH(ExponentialFamily):
         sigma = identity + matmul(matmul(whiten, sigma - unit), whiten.T)
         normal = matvec(whiten, mu - origin), matvec(whiten, gamma - drift), sigma
         mixing = GIG._unchecked(*self.law.mixing._gig())
-        return self._assembled(*normal, mixing, False), Full(unit).log_det() / 2
+        return self._assembled(*normal, mixing, False)
+
+    def _log_power_integral(self, power: Array | float, tilt: Array | float = 0.0) -> Array:
+        """Integrating x out leaves a power of y."""
+        law, half = self.law, self.law.dimension / 2
+        normal = (1 - power) * (half * math.log(2 * math.pi) + law._log_det() / 2)
+        mixing = law.mixing._log_power_integral(power, tilt + half * (1 - power))
+        return normal - half * jnp.log(power) + mixing
 
     def _minimal(self) -> tuple[Array, Callable[[Array], ExponentialFamily]]:
         """The statistics are (log y, 1 / y, y, x, x / y), then x_i x_j / y for i >= j by rows."""

@@ -36,7 +36,7 @@ def compiled(method: Method) -> Method:
             bound.apply_defaults()
             values = bound.args[1:]
         self._check_proper()
-        return jitted(self, *map(as_numbers, values, names))
+        return jitted(self._simplified(), *map(as_numbers, values, names))
 
     return cast(Method, call)
 
@@ -87,6 +87,10 @@ class Law(Record):
 
     def _check_proper(self) -> None:
         """Raise if the law is concrete and has no density."""
+
+    def _simplified(self) -> Self:
+        """The same law, marked with what its concrete values let a compiled method leave out."""
+        return self
 
     def broadcast_to(self, batch_shape: Sequence[int]) -> Self:
         """The same laws, with every parameter spread over this batch shape."""

@@ -15,7 +15,7 @@ from tailmix.distributions.dispersion import LowRank
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.law import Law, compiled
 from tailmix.distributions.mixing import Mixing, PointMass
-from tailmix.distributions.student import by_symmetry
+from tailmix.distributions.student import by_symmetry, marked_if_student
 from tailmix.numerics.blocks import over_events
 from tailmix.numerics.inputs import Numbers, Shape
 from tailmix.numerics.linalg import deviations, squared_norm
@@ -80,7 +80,10 @@ class NormalMixture(Law):
     @classmethod
     def student_t(cls, mu: Numbers, dispersion: Numbers, dof: Numbers) -> Self:
         """Student's t law. `dispersion` is the squared scale, or the scale matrix."""
-        return cls.skew_t(mu, jnp.zeros_like(finite(mu, "mu")), dispersion, dof)
+        kind = jax.typeof(finite(mu, "mu"))
+        with jax.ensure_compile_time_eval():  # so that gamma is known to be zero under jit too
+            gamma = jnp.full(kind.shape, 0.0, None if kind.weak_type else kind.dtype)
+        return cls.skew_t(mu, gamma, dispersion, dof)
 
     @classmethod
     def hyperbolic(
@@ -131,6 +134,9 @@ class NormalMixture(Law):
             dispersion=matrix[: len(matrix) - 2 * rank],
             mixing=self.mixing.batch_shape,
         )
+
+    def _simplified(self) -> Self:
+        return marked_if_student(self)
 
     def joint(self) -> "JointGH":
         """The law of (X, Y), which is an exponential family."""

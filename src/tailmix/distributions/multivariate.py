@@ -1,5 +1,6 @@
 """The generalized hyperbolic law of a vector."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -56,6 +57,7 @@ class MultivariateGH(NormalMixture):
         require((weights != 0).any(-1), "weights must not all be zero")
         return self._project(weights)
 
+    @jax.jit
     def _project(self, weights: Array) -> GH:
         return GH._unchecked(*self._along(weights), self.mixing)
 
@@ -88,21 +90,26 @@ class MultivariateGH(NormalMixture):
     def conditional(self, indices: int | Sequence[int], values: Numbers) -> Self:
         """The law of the other coordinates, given that those at `indices` have these values."""
         given = self._indices(indices)
-        rest = np.setdiff1d(np.arange(self.dimension), given)
-        if not rest.size:
+        if len(given) == self.dimension:
             raise ValueError("indices must leave at least one coordinate")
         values = finite(values, "values")
         values = values[..., None] if np.ndim(indices) == 0 else values
-        seen, sigma = self.marginal(given.tolist()), structure(self.dispersion).dense()
+        law, proper = self._conditional(tuple(given.tolist()), values)
+        require(proper, "the density of the given coordinates is infinite at values")
+        return law
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def _conditional(self, given: tuple[int, ...], values: Array) -> tuple[Self, Array]:
+        rest = np.setdiff1d(np.arange(self.dimension), given)
+        seen, sigma = self.marginal(given), structure(self.dispersion).dense()
         seen._check_events(values, "values")
         mixing = seen.posterior(values)
-        require(mixing._peak() > 0, "the density of the given coordinates is infinite at values")
         # Regression on the given coordinates, in their white frame.
-        slopes = jax.vmap(seen._whiten, -2, -2)(sigma[..., rest[:, None], given])
+        slopes = jax.vmap(seen._whiten, -2, -2)(sigma[..., rest[:, None], np.array(given)])
         mu = self.mu[..., rest] + matvec(slopes, seen._whiten(values - seen.mu))
         gamma = self.gamma[..., rest] - matvec(slopes, seen._whiten(seen.gamma))
         dispersion = sigma[..., rest[:, None], rest] - matmul(slopes, slopes.mT)
-        return self._unchecked(mu, gamma, dispersion, mixing)
+        return self._unchecked(mu, gamma, dispersion, mixing), mixing._peak() > 0
 
     def _indices(self, indices: int | Sequence[int]) -> np.ndarray:
         chosen, d = np.atleast_1d(indices), self.dimension

@@ -264,9 +264,9 @@ class NormalGamma(ExponentialFamily):
     def _typical(self) -> Array:
         return _stack(self.location, 1 / self.variance)
 
-    def _standardised(self, reference: Any) -> tuple[ExponentialFamily, Array]:
+    def _standardised(self, reference: Any) -> ExponentialFamily:
         location = self.location - frozen(reference.location)
-        return self._unchecked(location, self.kappa, self.dof, self.sum_of_squares), 0 * self.kappa
+        return self._unchecked(location, self.kappa, self.dof, self.sum_of_squares)
 
     def _minimal(self) -> tuple[Array, Callable[[Array], ExponentialFamily]]:
         return self.natural(), self.from_natural

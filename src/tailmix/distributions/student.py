@@ -14,6 +14,18 @@ from jax import Array, lax
 
 from tailmix.distributions.gig import InverseGamma
 from tailmix.numerics.blocks import anywhere
+from tailmix.numerics.inputs import is_traced
+
+
+class _Unskewed(InverseGamma):
+    """Marks a law whose gamma is known to be zero. It does not leave the call that it serves."""
+
+
+def marked_if_student(law: Any) -> Any:
+    if type(law.mixing) is not InverseGamma or is_traced(law.gamma) or np.asarray(law.gamma).any():
+        return law
+    mixing = _Unskewed._unchecked(law.mixing.shape, law.mixing.scale)
+    return law._unchecked(law.mu, law.gamma, law.dispersion, mixing)
 
 
 def by_symmetry(
@@ -25,6 +37,9 @@ def by_symmetry(
 
     def spread(law: Any, *values: Array) -> Array:
         return student(law, *values) + jnp.zeros_like(law.gamma, shape=law.batch_shape)
+
+    if isinstance(law.mixing, _Unskewed):
+        return spread(law, *values)
 
     def either(law: Any, *values: Array) -> Array:
         # Without checkpoints, a gradient would fill the other branch's saved arrays with zeros.

@@ -66,7 +66,7 @@ def deviations(points: Array, origin: Array) -> tuple[Array, Array]:
     return _written_out(short, dense)(points, origin), infinite
 
 
-def lower_matvec(lower: Array, vectors: Array) -> Array:
+def _lower_matvec(lower: Array, vectors: Array) -> Array:
     """`matvec` for a lower triangular matrix."""
 
     def short(lower: Array, vectors: Array) -> Array:
@@ -78,6 +78,22 @@ def lower_matvec(lower: Array, vectors: Array) -> Array:
 
     function = _written_out(short, matvec) if lower.shape[-1] <= _SHORT and on_cpu() else matvec
     return function(lower, vectors)
+
+
+def solve_lower(lower: Array, vectors: Array) -> Array:
+    """lower^-1 times each vector. For many, a product with the inverse is several times faster."""
+
+    def by_inverse(lower: Array, vectors: Array) -> Array:
+        return _lower_matvec(invert_lower(lower), vectors)
+
+    def one_each(lower: Array, vectors: Array) -> Array:
+        columns = jnp.broadcast_to(vectors, lower.shape[:-1])[..., None]
+        return lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)[..., 0]
+
+    few = jnp.broadcast_shapes(lower.shape[:-1], vectors.shape) == lower.shape[:-1]
+    # A derivative cannot see whether a `vmap` will bring more vectors.
+    large = lower.shape[-1] > _SHORT
+    return (_written_out(one_each, by_inverse) if few and large else by_inverse)(lower, vectors)
 
 
 def _parts(array: Array, axis: int) -> list[Array]:
