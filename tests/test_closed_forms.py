@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from scipy import stats
-from support import KEY, assert_close, central_differences, normal_part
+from scipy import special, stats
+from support import KEY, assert_close, assert_trees_close, central_differences, normal_part
 
 import tailmix as tm
 
@@ -74,12 +74,29 @@ def test_quantiles_invert_the_tails_of_random_laws(dtype, tolerance):
     for law, peer in pairs:
         both = peer.cdf(np.float64(law.icdf(q))), peer.sf(np.float64(law.isf(q)))
         assert_close(both, q, tolerance, floor=0)
+    assert (pairs[0][0].icdf(q)[0] == 0).all()
 
 
 def test_the_normal_limit():
     q = np.array([1e-200, 1e-3, 0.5, 0.8])
     assert_close(tm.GH.student_t(0.0, 1.0, 1e20).icdf(q), stats.norm.ppf(q), 1e-13)
     assert_close((tm.Gamma(1e18, 1e18).icdf(q) - 1) * 1e9, stats.norm.ppf(q), 1e-6)
+
+
+@pytest.mark.parametrize("kind", [tm.Gamma, tm.InverseGamma, tm.InverseGaussian])
+def test_densities_agree_with_the_general_path(kind):
+    def jet(convert):
+        def value(theta):
+            return tm.GH(0.0, 0.3, 1.0, convert(kind(*jnp.exp(theta)))).log_prob(0.8)
+
+        theta = np.log([(2, 3), (0.7, 1e-6), (1, 1e9), (1e7, 1e7), (1e-3, 1)])
+        return jax.jit(jax.vmap(lambda t: (value(t), jax.grad(value)(t), jax.hessian(value)(t))))(
+            theta
+        )
+
+    own, general = jet(lambda law: law), jet(as_gig)
+    assert_close(own[0], general[0], 1e-13)
+    assert_trees_close(own, general, 1e-6)  # a slope in a parameter of 1e9 rounds at 1e-7
 
 
 @pytest.mark.parametrize("kind", [tm.Gamma, tm.InverseGamma])
@@ -96,6 +113,12 @@ def test_gamma_derivatives(kind):
     for theta in rows:
         assert_close(gradient(theta), central_differences(value, theta, 1e-6), 1e-7)
         assert_close(hessian(theta), central_differences(gradient, theta, 1e-6), 1e-7)
+
+
+def test_the_slope_in_the_shape_does_not_cancel_far_out():
+    x = np.array([1e12, 1e200])
+    slopes = jax.jacfwd(lambda shape: tm.Gamma(shape, 2.0).log_sf(x))(5.0)
+    assert_close(slopes, np.log(2 * x) - special.digamma(5), 1e-12)
 
 
 @pytest.mark.parametrize("method", ["log_prob", "log_sf", "icdf"])

@@ -235,6 +235,8 @@ def test_bound_methods_can_be_jitted_and_take_long_input():
     law, x = tm.GH.nig(0.0, 0.3, 1.0, 1.0), np.linspace(-9, 9, 250_001)
     for function in law.log_prob, jax.vmap(law.log_prob):
         assert_close(jax.jit(function)(x), gh_log_density(x, 0, 0.3, 1, -0.5, 1, 1), 1e-12)
+    shifted = jax.vmap(lambda mu: tm.GH.nig(mu, 0.3, 1.0, 1.0).log_prob(0.0))
+    assert_close(shifted(-x), gh_log_density(x, 0, 0.3, 1, -0.5, 1, 1), 1e-12)
     assert_close(tm.Gamma(3.0, 1.0).cdf(x + 9), stats.gamma(3).cdf(x + 9), 1e-12, floor=0)
 
 

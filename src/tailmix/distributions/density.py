@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tailmix.numerics.elementary import frozen, largest, log1p_square, smallest, tangent_only
-from tailmix.numerics.gig_integral import converges, log_height, log_width, peak, width_jet
+from tailmix.numerics.gig_integral import converges, log_height, peak, width_jet
 from tailmix.numerics.jet import Jet
 from tailmix.numerics.kernels import stored
 from tailmix.numerics.linalg import squared_norm
@@ -71,10 +71,12 @@ def _scalar_residual(*values: Array) -> Array:
     return jnp.where(far, exact + tangent_only(direct), direct)
 
 
-def log_density(gig: Triple, white: Array, skew: Array, d: int, tilt: int = 0) -> Array:
+def log_density(
+    gig: Triple, log_width: Array, white: Array, skew: Array, d: int, tilt: int = 0
+) -> Array:
     """`marginalise` for events on the last axis, with the mixing density times (y / peak)^tilt."""
     c = peak(*gig)
-    prior = Prior(gig[0] + tilt, *gig[1:], c, log_width(*gig), jnp.log(c))
+    prior = Prior(gig[0] + tilt, *gig[1:], c, log_width, jnp.log(c))
     if white.shape[-1] > 1:
         return marginalise(prior, white, skew, d, -1, 0).log_density
     # A change of gauge, point by point, keeps b + white^2 within the range of the type.
@@ -95,5 +97,5 @@ def log_student_density(gig: Triple, white: Array, d: int) -> Array:
         log_distance = jnp.log1p(squared_norm(white, -1) / b)
     else:
         log_distance = log1p_square(white[..., 0] * lax.rsqrt(b))
-    level = log_gamma_ratio(shape, d / 2) - d / 2 * jnp.log(math.pi * b)
+    level = stored(log_gamma_ratio(shape, d / 2) - d / 2 * jnp.log(math.pi * b))
     return level - (shape + d / 2) * log_distance

@@ -1,7 +1,7 @@
 """The generalized hyperbolic law of a scalar."""
 
 import math
-from typing import ClassVar, Self, cast
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from jax.scipy.special import log_ndtr, ndtri
 
 from tailmix.distributions.checks import finite, positive, require
 from tailmix.distributions.density import log_density
-from tailmix.distributions.gig_family import GIGFamily
 from tailmix.distributions.law import compiled
 from tailmix.distributions.mixing import Mixing, PointMass
 from tailmix.distributions.mixture import NormalMixture
@@ -103,7 +102,8 @@ class GH(NormalMixture, ScalarLaw):
         beyond = log_upper_integral(g, sign * slant, sign * m)
         beyond = jnp.where(sign < 0, log_complement(jnp.where(sign < 0, beyond, -1)), beyond)
         white, skew = self._whiten(x), self._whiten(jnp.where(exists, self.gamma, 1))
-        at_x = jnp.sqrt(c) * jnp.exp(log_density((p, a, b), white, skew, 1, tilt=1) - log_q)
+        tilted = log_density((p, a, b), self._gig_mixing()._log_width(), white, skew, 1, tilt=1)
+        at_x = jnp.sqrt(c) * jnp.exp(tilted - log_q)
         value = unit * (k * mean * jnp.exp(beyond - log_q) + at_x)
         return jnp.where(exists | jnp.isnan(x), value, jnp.inf)
 
@@ -128,7 +128,7 @@ class GH(NormalMixture, ScalarLaw):
         return k, jnp.clip((x - self.mu) / unit, -largest(x), largest(x))
 
     def _log_odds(self, x: Array) -> Array:
-        return mixture_log_odds(cast(GIGFamily, self.mixing)._of_log(), *self._standard_point(x))
+        return mixture_log_odds(self._gig_mixing()._of_log(), *self._standard_point(x))
 
     def _student(self) -> tuple[Array, Array]:
         """Half the degrees of freedom, and the distance at which b equals the squared deviation."""
@@ -153,13 +153,13 @@ class GH(NormalMixture, ScalarLaw):
         if isinstance(self.mixing, PointMass):
             return self.mu + unit * (k + score)
         p, a, b = self.mixing._gig()
-        g, edge = cast(GIGFamily, self.mixing)._of_log(), math.log(largest(k)) - 4
+        g, edge = self._gig_mixing()._of_log(), math.log(largest(k)) - 4
 
         def excess(t: Array) -> tuple[Array, Array]:
             """Nearly linear in t = asinh(m) for exponential tails, and concave for power laws."""
             m = jnp.sinh(jnp.clip(t, -edge, edge))
             tail = log_tail(mixture_log_odds(g, k, m), upper)
-            density = log_density((p, a * c, b / c), m[..., None], k[..., None], 1)
+            density = log_density((p, a * c, b / c), -g.level, m[..., None], k[..., None], 1)
             slope = -jnp.exp(density - tail + jnp.logaddexp(t, -t)) / (2 * tail)
             return jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(tail / log_q)), slope
 

@@ -3,6 +3,7 @@
 The type fixes what a gradient step may change, so an NIG law stays an NIG law.
 """
 
+import math
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
@@ -12,10 +13,12 @@ from jax import Array
 from tailmix.distributions.checks import broadcast_shape, finite, non_negative, positive, require
 from tailmix.distributions.gig_family import GIGFamily, most_likely
 from tailmix.numerics import gig_draws
-from tailmix.numerics.elementary import frozen, small_exp_excess, tangent_only
+from tailmix.numerics.elementary import frozen, tangent_only
 from tailmix.numerics.gamma_tail import gamma_log_odds
+from tailmix.numerics.gig_integral import peak
 from tailmix.numerics.inputs import Numbers, Shape, is_traced
-from tailmix.numerics.stirling import gamma_width
+from tailmix.numerics.kernels import stored
+from tailmix.numerics.stirling import gamma_width_about
 
 
 def _checked(p: Numbers, a: Numbers, b: Numbers) -> tuple[Array, Array, Array]:
@@ -80,16 +83,14 @@ class _SpecialCase(GIGFamily):
 class _OnEdge(_SpecialCase):
     """Y or 1 / Y has a gamma law, which needs no quadrature."""
 
-    def _drift(self) -> Array:
-        """Zero, with the derivatives of log(c / peak), since c is a constant to autodiff."""
-        return -tangent_only(jnp.log(self._peak()))
-
     def _log_width(self) -> Array:
-        shape = self._edge * self.p
-        return gamma_width(shape) + shape * small_exp_excess(self._edge * self._drift())[0]
+        drift = -self._edge * tangent_only(jnp.log(self._peak()))
+        return gamma_width_about(self._edge * self.p, drift)
 
     def _log_odds(self, u: Array) -> Array:
-        return self._edge * gamma_log_odds(self._edge * self.p, self._edge * (u + self._drift()))
+        p, a, b = self._gig()
+        at_unit_rate = self._edge * u + tangent_only(jnp.log(a + b))
+        return self._edge * gamma_log_odds(self._edge * p, at_unit_rate)
 
     def _log_draws(self, key: Array, shape: Shape) -> Array:
         return self._edge * gig_draws.gamma_draws(self.p * self._edge, key, shape)
@@ -151,6 +152,15 @@ class InverseGaussian(_SpecialCase):
     @classmethod
     def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
         return cls._unchecked(jnp.sqrt(b) / jnp.sqrt(a), b)
+
+    def _log_width(self) -> Array:
+        """The integral is sqrt(2 pi / b) exp(-sqrt(a b))."""
+        p, a, b = self._gig()
+        c = peak(p, a, b)
+        right, left = a * c, b / c
+        # At the peak right - left is 2 p, which would otherwise be lost to rounding.
+        gap = (tangent_only(right - left) - 1) / (jnp.sqrt(right) + jnp.sqrt(left))
+        return stored((jnp.log(2 * math.pi / left) + gap * gap) / 2)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         omega = jnp.where(self.mu > 0, self.shape / self.mu, jnp.nan)

@@ -3,7 +3,7 @@
 import abc
 import functools
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast, get_args
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from tailmix.distributions.checks import broadcast_shape, finite, positive, requ
 from tailmix.distributions.density import log_density, log_student_density
 from tailmix.distributions.dispersion import LowRank
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
+from tailmix.distributions.gig_family import GIGFamily
 from tailmix.distributions.law import Law, compiled
 from tailmix.distributions.mixing import Mixing, PointMass
 from tailmix.distributions.student import by_symmetry, marked_if_student
@@ -135,6 +136,10 @@ class NormalMixture(Law):
             mixing=self.mixing.batch_shape,
         )
 
+    def _gig_mixing(self) -> GIGFamily:
+        """The mixing law, once it is known not to be a point mass."""
+        return cast(GIGFamily, self.mixing)
+
     def _simplified(self) -> Self:
         return marked_if_student(self)
 
@@ -190,7 +195,8 @@ class NormalMixture(Law):
             misfit = squared_norm(white, -1, less=(y, self._whiten(self.gamma))) / y
             value = -(misfit + d * jnp.log(2 * math.pi * y)) / 2
         else:
-            value = log_density(self.mixing._gig(), white, self._whiten(self.gamma), d)
+            width = self._gig_mixing()._log_width()
+            value = log_density(self.mixing._gig(), width, white, self._whiten(self.gamma), d)
         value -= self._log_det() / 2
         return jnp.where(infinite & ~jnp.isnan(value), -jnp.inf, value)
 

@@ -20,10 +20,10 @@ def in_blocks(function: Callable[..., Tree], *arrays: Array) -> Tree:
     """function(*arrays), which works row by row. On a CPU, long input is taken a block at a time,
     because fresh pages for large temporaries cost as much as the arithmetic.
 
-    The arrays share a rank, and one with a single row goes whole to every block.
+    An array with a single row goes whole to every block.
     """
-    n, *row = jnp.broadcast_shapes((1,), *(x.shape for x in arrays))
-    most = max(2**20 // (math.prod(row) + 8), 1024)
+    (n,) = jnp.broadcast_shapes((1,), *(x.shape[:1] for x in arrays))
+    most = max(2**20 // (max(math.prod(x.shape[1:]) for x in arrays) + 8), 1024)
     if n <= 2 * most or not on_cpu() or jax.device_count() > 1:
         return function(*arrays)
     size, starts = block_starts(n, most)
@@ -43,7 +43,7 @@ def in_blocks(function: Callable[..., Tree], *arrays: Array) -> Tree:
 def over_events(
     function: Callable[[Any, Array], Array], law: Any, x: Array, rank: int, one_kernel: bool
 ) -> Array:
-    """function(law, x) by `in_blocks`, for events of this rank. A `vmap` over x adds to the rows.
+    """function(law, x) by `in_blocks`, for events of this rank. Each `vmap` adds to the rows.
 
     If the function is `one_kernel` it stores nothing, and only its derivatives need blocks.
     """
@@ -59,8 +59,13 @@ def over_events(
     def _(size: int, batched: Any, law: Any, x: Array) -> tuple[Array, bool]:
         if not any(jax.tree.leaves(batched[0])):
             return merged(law, x), True
-        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-        return jax.vmap(blocked, axes)(law, x), True
+        lanes, shared = eqx.partition((law, x), tuple(batched))
+        leaves, structure = jax.tree.flatten(lanes)
+
+        def lane(*leaves: Array) -> Array:
+            return blocked(*eqx.combine(structure.unflatten(leaves), shared))
+
+        return in_blocks(jax.vmap(lane), *leaves), True
 
     differentiable = eqx.filter_custom_jvp(function if one_kernel else merged)
     differentiable.def_jvp(functools.partial(eqx.filter_jvp, blocked))

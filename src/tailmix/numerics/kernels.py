@@ -37,9 +37,12 @@ def together(tree: Tree, up_to: float = np.inf) -> Tree:
 
 
 def stored(tree: Tree, at_least: int = 0) -> Tree:
-    """The identity, which ends a kernel on a CPU. A long chain of roots, quotients and logarithms
-    waits on each in turn, while in a short one the processor overlaps successive points.
-    Leaves with fewer than `at_least` elements are left alone."""
+    """The identity, which ends a kernel on a CPU. Leaves under `at_least` elements are left alone.
+
+    A long chain of roots, quotients and logarithms waits on each in turn, while in a short one the
+    processor overlaps successive points. And a constant of a law is then one kernel, where XLA
+    would make one for each logarithm in it.
+    """
     large = max(leaf.size for leaf in jax.tree.leaves(tree)) >= at_least
     return lax.optimization_barrier(tree) if large and on_cpu() else tree
 

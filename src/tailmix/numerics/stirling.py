@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tailmix.numerics.elementary import polynomial
+from tailmix.numerics.elementary import polynomial, small_exp_excess
+from tailmix.numerics.kernels import stored
 from tailmix.numerics.roots import with_slope
 
 _SHIFT = 10  # from which Stirling's series is exact to rounding
@@ -24,6 +25,11 @@ def gamma_width(v: Array) -> Array:
     return series + jnp.where(
         small, low * jnp.log(high / low) - jnp.log(jnp.where(small, product, 1)), 0
     )
+
+
+def gamma_width_about(v: Array, drift: Array) -> Array:
+    """The same, measured from e^drift times the peak. `drift` is zero, but has derivatives."""
+    return stored(gamma_width(v) + v * small_exp_excess(drift)[0])
 
 
 def log_gamma_ratio(v: Array, step: float) -> Array:

@@ -41,7 +41,7 @@ def _student_ratio(shape: Array, s: Array, sine: Array) -> Array:
 
 def _log_student_scale(shape: Array) -> Array:
     """-log(2 shape B(shape, 1/2))."""
-    return -log_gamma_ratio(shape + 0.5, 0.5) - math.log(4 * math.pi) / 2
+    return stored(-log_gamma_ratio(shape + 0.5, 0.5) - math.log(4 * math.pi) / 2)
 
 
 @by_forward_mode
@@ -72,5 +72,5 @@ def student_quantile(shape: Array, log_q: Array) -> Array:
         return a * s * s - level - jnp.log(ratio), hazard, hazard * (hazard - 2 * a * s + bend)
 
     s = increasing_root(excess, jnp.sqrt(rough_normal_depth(frozen(log_q)) * (a + 0.25)) / a)
-    r = sine_of(s) * jnp.exp(s * s / 2)
+    r = jnp.where(log_q < -math.log(2), sine_of(s) * jnp.exp(s * s / 2), 0 * s)
     return as_root(lambda r: student_log_odds(shape, r) - log_odds(log_q, np.True_), r)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from tailmix.numerics import stirling, sweep, table, trapezoid
 from tailmix.numerics.blocks import redo_where
 from tailmix.numerics.elementary import choose, hypot, smallest
+from tailmix.numerics.kernels import stored
 
 _POINTS_FOR_SWEEP = 256
 
@@ -41,7 +42,7 @@ def summary_with_boundary(v: Array, z: Array, degree: int) -> Sequence[Array]:
     """`summary` where z may be zero, as it is throughout for gamma and t laws."""
     if _is_few(v, z):
         return summary(v, z, degree)
-    edge = stirling.summary(v, degree)
+    edge = stored(stirling.summary(v, degree))
 
     def mixed() -> list[Array]:
         return choose(z == 0, [*edge], [*summary(v, z, degree)])
