@@ -131,6 +131,12 @@ def test_student_derivatives(method):
         assert_close(gradient(theta), central_differences(jax.jit(value), theta, 1e-7), 1e-7)
 
 
+def test_the_curvature_of_the_cauchy_cdf():
+    x = np.array([0, 1e-9, 0.0099, 0.0101, 1, -1, 70])
+    curvature = jax.jit(jax.vmap(jax.grad(jax.grad(tm.GH.student_t(0.0, 1.0, 1.0).cdf))))
+    assert_close(curvature(x), -2 * x / np.pi / (1 + x * x) ** 2, 1e-12)
+
+
 @pytest.mark.parametrize("method", ["log_prob", "log_sf"])
 def test_derivatives_in_gamma_are_not_lost_at_zero(method):
     def value(gamma, x):

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import optimize, sparse
-from support import KEY, assert_close, assert_trees_close, normal_part
+from support import KEY, assert_close, assert_trees_close, central_differences, normal_part
 
 import tailmix as tm
 
@@ -113,3 +113,17 @@ def test_symmetric_laws_have_the_markowitz_portfolio():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("d", [5, 17])
+def test_gradient_of_the_conditional_of_a_batch(d):
+    """There are as many laws as coordinates left, so that swapping the two axes raises no error."""
+    mu, gamma, sigma = normal_part(d)
+
+    def location(scales):
+        law = tm.MultivariateGH.nig(mu, gamma, sigma + scales[:, None, None] * np.eye(d), 2.0)
+        return law.conditional(range(d - 3), np.ones(d - 3)).mu
+
+    scales = np.array([0.1, 1.0, 3.0])
+    expected = central_differences(jax.jit(location), scales)
+    assert_close(jax.jit(jax.jacrev(location))(scales), expected, 1e-8)

@@ -91,3 +91,15 @@ def test_shapes():
     assert tm.GH.normal(0, 1).sample(KEY).shape == ()
     with pytest.raises(ValueError, match="shape must not be negative"):
         tm.Gamma(1, 1).sample(KEY, -1)
+
+
+def test_a_long_vmap_draws_what_each_key_would():
+    keys, law = jax.random.split(KEY, 250_001), tm.GH.variance_gamma(0.0, 0.3, 1.0, 2.0).joint()
+    x, y = jax.vmap(law.sample)(keys)
+    for lane in 0, 170_000, -1:
+        assert_close([x[lane], y[lane]], law.sample(keys[lane]), 1e-13)
+
+
+def test_gradient_under_a_vmap_that_the_draws_ignore():
+    draw = jax.vmap(lambda value, key: tm.PointMass(value).sample(key), (None, 0))
+    assert jax.grad(lambda value: draw(value, jax.random.split(KEY, 3)).sum())(2.0) == 3

@@ -131,7 +131,7 @@ class GH(NormalMixture, ScalarLaw):
         return mixture_log_odds(self._gig_mixing()._of_log(), *self._standard_point(x))
 
     def _student(self) -> tuple[Array, Array]:
-        """Half the degrees of freedom, and the distance at which b equals the squared deviation."""
+        """dof / 2, and sqrt(dof) times the scale."""
         p, _, b = self.mixing._gig()
         return -p, jnp.sqrt(self._diagonal()) * jnp.sqrt(b)
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tailmix.numerics.blocks import over_lanes
 from tailmix.numerics.elementary import common_float
 from tailmix.numerics.inputs import Numbers, Shape, as_numbers, is_traced
 from tailmix.numerics.placement import on_any_mesh
@@ -125,7 +126,10 @@ class Law(Record):
 
 @functools.partial(jax.jit, static_argnums=2)
 def _sample(law: Law, key: Array, shape: Shape) -> Any:
-    return common_float(law)._draw(key, shape + law.batch_shape)
+    def draw(law_and_key: tuple[Law, Array], _: None) -> Any:
+        return law_and_key[0]._draw(law_and_key[1], shape + law.batch_shape)
+
+    return over_lanes(draw, (common_float(law), key), None)
 
 
 def over_batch(function: Callable[..., Any], *laws: Law, numbers: tuple[Array, ...] = ()) -> Any:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.law import Law, compiled
+from tailmix.numerics.blocks import over_lanes
 from tailmix.numerics.inputs import Numbers
 
 
@@ -37,7 +38,12 @@ class ScalarLaw(Law):
         bottom, typical = self._support()
         inside, side = (q > 0) & (q < 1), (q <= 0.5) == upper
         small = jnp.where(inside, jnp.where(q <= 0.5, q, 1 - q), 0.25)
-        value = self._tail_quantile(jnp.log(small), side)
+
+        def search(law: ScalarLaw, tail: tuple[Array, Array]) -> Array:
+            return law._tail_quantile(*tail)
+
+        tail = jnp.log(small), side
+        value = search(self, tail) if self.batch_shape else over_lanes(search, self, tail)
         value = jnp.where(inside, value, jnp.where(side, jnp.inf, bottom))
         return jnp.where((q >= 0) & (q <= 1) & ~jnp.isnan(typical), value, jnp.nan)
 

@@ -15,6 +15,7 @@ from jax import Array, lax
 from tailmix.distributions.gig import InverseGamma
 from tailmix.numerics.blocks import anywhere
 from tailmix.numerics.inputs import is_traced
+from tailmix.numerics.twins import with_jvp
 
 
 class _Unskewed(InverseGamma):
@@ -49,9 +50,7 @@ def by_symmetry(
     def differentiate(primals: tuple, tangents: tuple) -> Any:
         return eqx.filter_jvp(either if tangents[0].gamma is None else general, primals, tangents)
 
-    chosen = eqx.filter_custom_jvp(either)
-    chosen.def_jvp(differentiate)
-    return chosen(law, *values)
+    return with_jvp(either, differentiate)(law, *values)
 
 
 @jax.custom_jvp

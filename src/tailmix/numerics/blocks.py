@@ -14,16 +14,17 @@ from jax.custom_batching import custom_vmap
 
 from tailmix.numerics.elementary import choose
 from tailmix.numerics.kernels import Tree, on_cpu, stored
+from tailmix.numerics.twins import differentiated_as
 
 
-def in_blocks(function: Callable[..., Tree], *arrays: Array) -> Tree:
+def in_blocks(function: Callable[..., Tree], *arrays: Array, fewest: int = 1024) -> Tree:
     """function(*arrays), which works row by row. On a CPU, long input is taken a block at a time,
     because fresh pages for large temporaries cost as much as the arithmetic.
 
-    An array with a single row goes whole to every block.
+    An array with a single row goes whole to every block. `fewest` rows repay what a block repeats.
     """
     (n,) = jnp.broadcast_shapes((1,), *(x.shape[:1] for x in arrays))
-    most = max(2**20 // (max(math.prod(x.shape[1:]) for x in arrays) + 8), 1024)
+    most = max(2**20 // (max(math.prod(x.shape[1:]) for x in arrays) + 8), fewest)
     if n <= 2 * most or not on_cpu() or jax.device_count() > 1:
         return function(*arrays)
     size, starts = block_starts(n, most)
@@ -40,6 +41,28 @@ def in_blocks(function: Callable[..., Tree], *arrays: Array) -> Tree:
     return jax.tree.map(join, lax.map(block, starts))
 
 
+def over_lanes(function: Callable[[Any, Any], Tree], law: Any, x: Any) -> Tree:
+    """function(law, x), whose lanes under a `vmap` over the law are taken by `in_blocks`.
+
+    A `vmap` over x alone gives x one more leading axis, which the function must accept.
+    """
+    merged = custom_vmap(function)
+
+    @merged.def_vmap
+    def _(size: int, batched: Any, law: Any, x: Any) -> tuple[Tree, Any]:
+        lanes, shared = eqx.partition((law, x), tuple(batched))
+        leaves, structure = jax.tree.flatten(lanes)
+
+        def lane(*leaves: Array) -> Tree:
+            return function(*eqx.combine(structure.unflatten(leaves), shared))
+
+        by_law = any(jax.tree.leaves(batched[0]))
+        result = in_blocks(jax.vmap(lane), *leaves, fewest=16) if by_law else merged(law, x)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return differentiated_as(merged, function)(law, x)
+
+
 def over_events(
     function: Callable[[Any, Array], Array], law: Any, x: Array, rank: int, one_kernel: bool
 ) -> Array:
@@ -53,23 +76,9 @@ def over_events(
         rows = x.reshape(math.prod(lead), *event)
         return in_blocks(functools.partial(function, law), rows).reshape(lead)
 
-    merged = custom_vmap(blocked)
-
-    @merged.def_vmap
-    def _(size: int, batched: Any, law: Any, x: Array) -> tuple[Array, bool]:
-        if not any(jax.tree.leaves(batched[0])):
-            return merged(law, x), True
-        lanes, shared = eqx.partition((law, x), tuple(batched))
-        leaves, structure = jax.tree.flatten(lanes)
-
-        def lane(*leaves: Array) -> Array:
-            return blocked(*eqx.combine(structure.unflatten(leaves), shared))
-
-        return in_blocks(jax.vmap(lane), *leaves), True
-
-    differentiable = eqx.filter_custom_jvp(function if one_kernel else merged)
-    differentiable.def_jvp(functools.partial(eqx.filter_jvp, blocked))
-    return differentiable(law, x)
+    if one_kernel:
+        return differentiated_as(function, blocked)(law, x)
+    return over_lanes(blocked, law, x)
 
 
 def block_starts(n: int, most: int) -> tuple[int, np.ndarray]:

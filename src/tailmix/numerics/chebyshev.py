@@ -46,9 +46,7 @@ class Grid(NamedTuple):
 
         shapes = function.eval_shape(knots[:terms])
         blank = [jnp.zeros_like(x, shape=(*x.shape[:-1], len(knots))) for x in shapes]
-        first, last = (
-            self._cell(end, 1).astype(np.int32) + self.reach for end in (t.min(), t.max())
-        )
+        first, last = (self._cell(x, 1).astype(np.int32) + self.reach for x in (t.min(), t.max()))
         return lax.fori_loop(first, last + 1, fill, blank)
 
     def error_and_size(self, samples: Array) -> tuple[Array, Array]:
@@ -61,9 +59,8 @@ class Grid(NamedTuple):
     def interpolate(self, samples: Array, t: Array) -> Array:
         """The value at t, which must not be NaN, of the function sampled at `knots`."""
         batch = samples.shape[:-1]
-        many = math.prod(jnp.broadcast_shapes(batch, t.shape)) >= _POINTS_FOR_CELLS * math.prod(
-            batch
-        )
+        points = math.prod(jnp.broadcast_shapes(batch, t.shape))
+        many = points >= _POINTS_FOR_CELLS * math.prod(batch)
         cells, terms = (_CELLS, 6 if is_double(t) else 3) if many else (1, self.terms)
         # Without the barrier XLA computes these entries again for every point that reads them.
         coefficients = lax.optimization_barrier(self._coefficients(samples, cells, terms))

@@ -1,16 +1,17 @@
 """Batched linear algebra at full precision on every device."""
 
 import functools
-from collections.abc import Callable
+import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from tailmix.numerics.kernels import on_cpu
+from tailmix.numerics.twins import differentiated_as
 
 # Written out, a short sum fuses with its neighbours, so nothing of size n x d is stored.
+# Derivatives take the dense form, since there each term would cost a pass.
 _SHORT = 12
 
 
@@ -24,13 +25,6 @@ def matvec(matrix: Array, vector: Array) -> Array:
 
 def outer(left: Array, right: Array) -> Array:
     return left[..., :, None] * right[..., None, :]
-
-
-def _written_out(short: Callable[..., Array], dense: Callable[..., Array]) -> Callable[..., Array]:
-    """`short` for values, and `dense` for derivatives, where each term would cost a pass."""
-    function = jax.custom_jvp(short)
-    function.defjvp(lambda primals, tangents: jax.jvp(dense, primals, tangents))
-    return function
 
 
 def squared_norm(vectors: Array, axis: int, less: tuple[Array, Array] | None = None) -> Array:
@@ -47,7 +41,7 @@ def squared_norm(vectors: Array, axis: int, less: tuple[Array, Array] | None = N
             parts = [x - less[0] * y for x, y in zip(parts, _parts(less[1], axis), strict=True)]
         return functools.reduce(jnp.add, map(jnp.square, parts))
 
-    function = _written_out(short, dense) if 1 < vectors.shape[axis] <= _SHORT else dense
+    function = differentiated_as(short, dense) if 1 < vectors.shape[axis] <= _SHORT else dense
     return function(vectors, *less or ())
 
 
@@ -63,7 +57,7 @@ def deviations(points: Array, origin: Array) -> tuple[Array, Array]:
     if points.shape[-1] > _SHORT:
         return dense(points, origin), jnp.isinf(points).any(-1)
     infinite = functools.reduce(jnp.logical_or, map(jnp.isinf, _parts(points, -1)))
-    return _written_out(short, dense)(points, origin), infinite
+    return differentiated_as(short, dense)(points, origin), infinite
 
 
 def _lower_matvec(lower: Array, vectors: Array) -> Array:
@@ -76,7 +70,9 @@ def _lower_matvec(lower: Array, vectors: Array) -> Array:
             [functools.reduce(jnp.add, map(jnp.multiply, row, parts)) for row in rows], -1
         )
 
-    function = _written_out(short, matvec) if lower.shape[-1] <= _SHORT and on_cpu() else matvec
+    function = (
+        differentiated_as(short, matvec) if lower.shape[-1] <= _SHORT and on_cpu() else matvec
+    )
     return function(lower, vectors)
 
 
@@ -86,14 +82,17 @@ def solve_lower(lower: Array, vectors: Array) -> Array:
     def by_inverse(lower: Array, vectors: Array) -> Array:
         return _lower_matvec(invert_lower(lower), vectors)
 
-    def one_each(lower: Array, vectors: Array) -> Array:
-        columns = jnp.broadcast_to(vectors, lower.shape[:-1])[..., None]
-        return lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)[..., 0]
+    shape = jnp.broadcast_shapes(lower.shape[:-1], vectors.shape)
+    if lower.shape[-1] <= _SHORT or math.prod(shape) != math.prod(lower.shape[:-1]):
+        return by_inverse(lower, vectors)
 
-    few = jnp.broadcast_shapes(lower.shape[:-1], vectors.shape) == lower.shape[:-1]
+    def one_each(lower: Array, vectors: Array) -> Array:
+        columns = jnp.broadcast_to(vectors, shape).reshape(*lower.shape[:-1], 1)
+        solved = lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)
+        return solved.reshape(shape)
+
     # A derivative cannot see whether a `vmap` will bring more vectors.
-    large = lower.shape[-1] > _SHORT
-    return (_written_out(one_each, by_inverse) if few and large else by_inverse)(lower, vectors)
+    return differentiated_as(one_each, by_inverse)(lower, vectors)
 
 
 def _parts(array: Array, axis: int) -> list[Array]:

@@ -7,14 +7,7 @@ import numpy as np
 from jax import Array
 
 from tailmix.numerics.autodiff import by_forward_mode
-from tailmix.numerics.elementary import (
-    frozen,
-    hypot,
-    is_double,
-    log1p_square,
-    log_odds,
-    polynomial,
-)
+from tailmix.numerics.elementary import frozen, is_double, log1p_square, log_odds, polynomial
 from tailmix.numerics.kernels import stored
 from tailmix.numerics.roots import as_root, increasing_root, rough_normal_depth
 from tailmix.numerics.series import normal_tail_moments, series_power
@@ -50,10 +43,9 @@ def student_log_odds(shape: Array, r: Array) -> Array:
     upper = r >= 0
     r = jnp.where(upper, r, -r)
     w = stored(log1p_square(r))
-    s = jnp.where(
-        r < 1e-2, r * jnp.sqrt(polynomial([1, -1 / 2, 1 / 3, -1 / 4], r * r)), jnp.sqrt(w)
-    )
-    ratio = _student_ratio(shape, stored(s), r / hypot(r, jnp.ones_like(r)))
+    near_zero = r * jnp.sqrt(polynomial([1, -1 / 2, 1 / 3, -1 / 4], r * r))
+    s = stored(jnp.where(r < 1e-2, near_zero, jnp.sqrt(w)))
+    ratio = _student_ratio(shape, s, jnp.where(r < 1e9, r / jnp.sqrt(1 + r * r), 1))
     return log_odds(stored(jnp.log(ratio) - shape * w + _log_student_scale(shape)), upper)
 
 

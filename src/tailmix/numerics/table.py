@@ -32,10 +32,8 @@ def tabulated(
     bottom, top = math.log(smallest(z)) + 7, math.log(largest(z)) - 1
     centre = jnp.minimum(jnp.log(jnp.maximum(v, 1)), top - 1)
     # On each side t is proportional to log(1 + |log z - centre|), and ends where the type does.
-    below, above = (
-        -jnp.log(1 + centre - bottom) / grid.reach,
-        jnp.log(1 + top - centre) / grid.reach,
-    )
+    below = -jnp.log(1 + centre - bottom) / grid.reach
+    above = jnp.log(1 + top - centre) / grid.reach
     distance = stored(jnp.log(z) - centre)
     t = jnp.log(1 + jnp.abs(distance)) * jnp.where(distance < 0, 1 / below, 1 / above)
     # A NaN would hide the range of the other points. Callers find it in their own terms.
