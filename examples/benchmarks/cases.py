@@ -1,5 +1,6 @@
 """The operations to time, with parameters from a fresh seed, and how each peer does them."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -227,6 +228,10 @@ def mixture_cases():
         return stats.genhyperbolic.stats(*scipy_gh(*theta)[1], moments="k")
 
     yield on_laws("GH excess_kurtosis", theta, gh, tm.GH.excess_kurtosis, SciPy=by_scipy)
+    yield on_laws("GH log_mgf", theta, gh, lambda law: law.log_mgf(-0.1))
+    yield on_laws(
+        "GH kl_divergence", theta, gh, lambda law: tm.kl_divergence(law, law.affine(2.0)), 1000
+    )
     yield on_laws("GH mode", theta, gh, tm.GH.mode)
     yield on_laws("GH expected_shortfall", theta, gh, tm.GH.expected_shortfall)
     yield on_laws("GH characteristic_function", theta, gh, lambda x: x.characteristic_function(1.0))
@@ -275,6 +280,47 @@ def estimation_cases():
         )  # fmt: skip
 
 
+def pair_cases():
+    """Laws whose events have two parts."""
+
+    def pairs(n, _):
+        return np.stack([rng.normal(size=n), rng.gamma(3, size=n)], axis=-1)
+
+    theta, prior = (0.1, 0.2, 1.0, *gig_parameters()), (0.0, 1.0, 4.0, 1.0)
+    yield Case("JointGH log_prob", theta, gh, lambda law, x: law.joint().log_prob(*x.T), pairs)
+    yield Case("NormalGamma log_prob", prior, tm.NormalGamma, tm.NormalGamma.log_prob, pairs)
+    yield Case(
+        "NormalGamma sample", prior, tm.NormalGamma, lambda law, x: apply(law, "sample", x), keys
+    )
+
+
+def procedures():
+    """Tasks that are called once, and eagerly."""
+    theta = multivariate_parameters(10)
+    theta = (
+        theta[0] / 100,
+        theta[1] / 10,
+        *theta[2:],
+    )  # larger means could make leverage pay without bound
+    x = np.asarray(multivariate_gh(*theta).sample(KEY, 1000))
+    fit = functools.cache(lambda dtype: tm.fit(x.astype(dtype), "nig"))
+
+    def case(name, call, n=1000):
+        return Case(
+            f"{name}, d = 10", theta, multivariate_gh, call, lambda *_: x, sizes=(n,),
+            interfaces=("eager",),
+        )  # fmt: skip
+
+    yield case("fit_gradient", lambda _, x: tm.fit_gradient(x, "nig"))
+    yield case("select", lambda _, x: tm.select(x).ranking)
+    yield case("inference", lambda _, x: tm.inference(fit(x.dtype), x))
+    yield case("online_step", lambda _, x: tm.online_step(tm.online_init(fit(x.dtype)), x))
+    yield case(
+        "monte_carlo_kl", lambda law, x: tm.monte_carlo_kl(law, fit(x.dtype).dist, KEY, 1000)
+    )
+    yield case("minimum_risk_portfolio", lambda law, _: tm.minimum_risk_portfolio(law), n=1)
+
+
 def cases():
     peers = {
         "SciPy": lambda theta, z: special.kve(*theta, z),
@@ -291,4 +337,6 @@ def cases():
         yield from multivariate_cases(d)
     yield from mixing_law_cases()
     yield from mixture_cases()
+    yield from pair_cases()
     yield from estimation_cases()
+    yield from procedures()
