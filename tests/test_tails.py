@@ -107,6 +107,44 @@ def test_gig_tails_against_quadrature(gig):
             assert_close(float(exact), 1, 1e-10)
 
 
+def small_mixture_tail(shape, power, gamma, x):
+    """P(gamma Y + sqrt(Y) Z > x) for Y^power ~ Gamma(shape, shape), if that is of order shape."""
+
+    def integrand(u):
+        score = gamma * np.exp(power * u / 2) - x * np.exp(-power * u / 2)
+        return np.exp(shape * (u - np.exp(u))) * special.ndtr(score)
+
+    cuts = np.linspace(-60, np.log(200 / shape), 20)
+    return sum(map(quad, [integrand] * 19, cuts, cuts[1:])) * shape**shape / special.gamma(shape)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+def test_tails_of_tiny_shapes(dtype, tolerance):
+    """Nearly all of the mass is then on one side of the peak, as in a short step of a process."""
+    x = np.array([1e-9, 1e-3, 0.2, 5])
+    for k in 0.06, 0.04, 1e-3, 1e-6:
+        with jax.enable_x64(dtype == np.float64):
+            vg, skew_t = tm.GH.variance_gamma(0, 0.3, 1, k), tm.GH.skew_t(0, 0.3, 1, 2 * k)
+            at, symmetric = dtype(x), tm.GH.variance_gamma(0, 0, 1, k)
+            found = vg.sf(at), vg.cdf(-at), skew_t.cdf(at), tm.GIG(k, 2 * k, 0).sf(at)
+            half, tabulated = symmetric.cdf(0 * at), vg.sf(np.tile(at, 100))[:4]
+        exact = [
+            [small_mixture_tail(k, power, gamma, sign * one) for one in x]
+            for power, gamma, sign in ((1, 0.3, 1), (1, -0.3, 1), (-1, -0.3, -1))
+        ]
+        assert_close(found, [*exact, special.gammaincc(k, k * x)], tolerance, floor=0)
+        assert_close(tabulated, exact[0], tolerance, floor=0)
+        assert_close(half, 0.5, tolerance)
+
+
+def test_gradients_at_a_tiny_shape():
+    def log_sf(theta):
+        return tm.GH.variance_gamma(0.0, theta[0], 1.0, jnp.exp(theta[1])).log_sf(theta[2])
+
+    for theta in np.array([(0.3, -9.0, 0.1), (0.3, -4.0, -0.1), (-0.3, -4.0, -0.1)]):
+        assert_close(jax.grad(log_sf)(theta), central_differences(log_sf, theta, 1e-6), 1e-7)
+
+
 @pytest.mark.parametrize("law", [tm.GH.nig(0, 1, 1, 1), tm.InverseGaussian(1, 1)], ids=repr)
 def test_ends(law):
     bottom, nan = (-np.inf if isinstance(law, tm.GH) else 0), np.nan

@@ -19,7 +19,7 @@ from tailmix.numerics.elementary import frozen, largest, log_complement, log_tai
 from tailmix.numerics.gig_integral import INVERSE, log_width, peak, width_jet
 from tailmix.numerics.gig_tail import LogGIG
 from tailmix.numerics.inputs import Numbers, Shape
-from tailmix.numerics.mixture_tail import log_upper_integral, mixture_log_odds, spread
+from tailmix.numerics.mixture_tail import divide, log_upper_integral, mixture_log_odds, spread
 from tailmix.numerics.roots import increasing_root, with_slope
 from tailmix.numerics.student_tail import student_log_odds, student_quantile
 
@@ -98,7 +98,7 @@ class GH(NormalMixture, ScalarLaw):
         g = g._replace(slope=jnp.where(has_mean, g.slope, g.slope - 1))
         # As for any tail, the side away from the centre is the one to integrate.
         slant = jnp.where(has_mean | (k < 0), k * root, -1)
-        sign = jnp.where(has_mean & (m < slant), -1, 1)
+        sign = jnp.where(has_mean & (m < divide(g, slant)), -1, 1)
         beyond = log_upper_integral(g, sign * slant, sign * m)
         beyond = jnp.where(sign < 0, log_complement(jnp.where(sign < 0, beyond, -1)), beyond)
         white, skew = self._whiten(x), self._whiten(jnp.where(exists, self.gamma, 1))

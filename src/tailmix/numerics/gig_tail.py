@@ -1,5 +1,6 @@
 """Incomplete GIG integrals, their inverse and the Fourier transform, in u = log(y / c)."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.numerics import half_line
 from tailmix.numerics.elementary import (
     exp_excess,
     finite_exp,
     frozen,
     log_odds,
     log_tail,
+    smallest,
     tangent_only,
 )
 from tailmix.numerics.gig_integral import peak
+from tailmix.numerics.half_line import SLOW_DECAY, Window
 from tailmix.numerics.kernels import stored
 from tailmix.numerics.peak import decay_reach, growth_reach
 from tailmix.numerics.roots import increasing_root, rough_normal_depth
@@ -58,9 +60,9 @@ class LogGIG(NamedTuple):
         return LogGIG(self.log_density(u), slope, *rates)
 
     def log_falling_integral(self) -> Array:
-        """The log of the integral over u > 0, where the function must fall."""
-        width = half_line.reach(self.right, self.left, self.slope)
-        integral = half_line.integrate(lambda u: jnp.exp(self.log_change(u)), width)
+        """The log of the integral over u > 0, where the function must fall, or barely rise."""
+        window = Window.of(self.right, self.left, self.slope)
+        integral = window.integrate(lambda u: jnp.exp(self.log_change(u)))
         return jnp.where(self.level == -jnp.inf, -jnp.inf, self.level + jnp.log(integral))
 
     def log_density(self, u: Array) -> Array:
@@ -69,6 +71,17 @@ class LogGIG(NamedTuple):
     def reach(self, depth: Array | float) -> Array:
         """A u > 0 at which a density has fallen from its peak by a little more than `depth`."""
         return jnp.minimum(growth_reach(self.right, depth), decay_reach(self.left, depth))
+
+    def divide(self) -> Array:
+        """The u that parts the two tails of a density, each of which is then well under one.
+
+        That is the peak, unless nearly all of the mass lies along a slow exponential.
+        """
+        right, left = frozen((self.right, self.left))
+        rate = right + left
+        distance = jnp.minimum(0.1 / rate, jnp.log(rate) - math.log(smallest(rate)) - 8)
+        side = jnp.where(left == 0, -1, jnp.where(right == 0, 1, 0))
+        return jnp.where(rate < SLOW_DECAY, side * distance, 0)
 
     def log_odds(self, u: Array) -> Array:
         """log(P(U <= u) / P(U > u)), for a density."""
@@ -94,8 +107,8 @@ class LogGIG(NamedTuple):
         fall = self.right * jnp.expm1(start) + self.left * jnp.expm1(-start) + w * jnp.exp(start)
         both = LogGIG(self.level, right - left - p, right, left)
         both = both.mirrored(np.array([False, True]).reshape(2, *[1] * right.ndim))
-        width = half_line.reach(both.right.real, both.left.real, both.slope.real)
-        halves = half_line.integrate(lambda u: jnp.exp(both.log_change(u)), width, density=3)
+        window = Window.of(both.right, both.left, both.slope)
+        halves = window.integrate(lambda u: jnp.exp(both.log_change(u)), density=3)
         return jnp.exp(self.level + p * start - fall) * halves.sum(0)
 
 
@@ -117,12 +130,15 @@ def _contour(p: Array, right: Array, left: Array) -> Array:
 
 def _direct_log_odds(*arguments: Array) -> Array:
     *fields, u = arguments
-    far_side = LogGIG(*fields).mirrored(u < 0).shifted(jnp.where(u < 0, -u, u))
-    return log_odds(far_side.log_falling_integral(), u >= 0)
+    g = LogGIG(*fields)
+    lower = u < g.divide()
+    far_side = g.mirrored(lower).shifted(jnp.where(lower, -u, u))
+    return log_odds(far_side.log_falling_integral(), ~lower)
 
 
-def _frame(level: Array, slope: Array, right: Array, left: Array) -> Frame:
-    return Frame(0 * level, (1 + right + left) ** -0.5, 0 * level)
+def _frame(*fields: Array) -> Frame:
+    g = LogGIG(*fields)
+    return Frame(0 * g.level, (1 + g.right + g.left) ** -0.5, g.divide())
 
 
 _log_odds = with_tables("gig_log_odds", _direct_log_odds, _frame)

@@ -13,15 +13,15 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfcx
 
-from tailmix.numerics import half_line
 from tailmix.numerics.elementary import finite_exp, frozen, hypot, largest, log_odds
 from tailmix.numerics.gig_tail import LogGIG
+from tailmix.numerics.half_line import Window
 from tailmix.numerics.kernels import stored
 from tailmix.numerics.tail_table import Frame, with_tables
 
 
 def log_upper_integral(g: LogGIG, k: Array, m: Array) -> Array:
-    """The log of the integral, provided that g falls on the side of the zero of h where h > 0."""
+    """The log of the integral, provided that m is at least `divide(g, k)`."""
     mirror = (m < 0) & (k < 0)
     return _sum_pieces(g.mirrored(mirror), jnp.where(mirror, -m, k), jnp.where(mirror, -k, m))
 
@@ -31,17 +31,24 @@ def spread(g: LogGIG, k: Array) -> Array:
     return jnp.sqrt(1 + k * k / (1 + g.right + g.left))
 
 
+def divide(g: LogGIG, k: Array) -> Array:
+    """The m that parts the two tails. In either, g falls or barely rises where h > 0."""
+    return k * jnp.exp(g.divide())
+
+
 def _direct_log_odds(*arguments: Array) -> Array:
     *fields, k, m = jnp.broadcast_arrays(*arguments)
-    sign = jnp.where(m < k, -1, 1)
-    return log_odds(log_upper_integral(LogGIG(*fields), sign * k, sign * m), m >= k)
+    g = LogGIG(*fields)
+    sign = jnp.where(m < divide(LogGIG(*arguments[:-2]), k), -1, 1)
+    return log_odds(log_upper_integral(g, sign * k, sign * m), sign > 0)
 
 
 def _frame(*law: Array) -> Frame:
     """The density is singular at m = +-i sqrt(2 left), which matters if that is near its mass."""
     g, k = LogGIG(*law[:-1]), law[-1]
     near = g.left + k * k < 4 * spread(g, k) ** 2
-    return Frame(jnp.where(near, 0, k), jnp.where(near, jnp.sqrt(g.left + 1e-6), spread(g, k)), k)
+    scale = jnp.where(near, jnp.sqrt(g.left + 1e-6), spread(g, k))
+    return Frame(jnp.where(near, 0, k), scale, divide(g, k))
 
 
 _log_odds = with_tables("mixture_log_odds", _direct_log_odds, _frame)
@@ -80,9 +87,9 @@ def _sum_pieces(g: LogGIG, k: Array, m: Array) -> Array:
     depth -= frozen(jnp.where(crosses & (start == zero), depth, 0))
 
     slope = g.slope + depth * (rising - falling) / 2
-    width = half_line.reach(g.right + rising**2 / 2, g.left + falling**2 / 2, slope)
-    width = jnp.minimum(width, jnp.where(crosses & (by_piece(0, 1, 0, 0) > 0), zero - top, jnp.inf))
-    width = jnp.where(crosses | (side < 0), width, 0)
+    limit = jnp.where(crosses & (by_piece(0, 1, 0, 0) > 0), zero - top, jnp.inf)
+    limit = jnp.where(crosses | (side < 0), limit, 0)
+    window = Window.of(g.right + rising**2 / 2, g.left + falling**2 / 2, slope, limit)
 
     def integrand(x: Array) -> Array:
         growth = jnp.expm1(jnp.minimum(x / 2, math.log(largest(x)) / 2))
@@ -92,8 +99,8 @@ def _sum_pieces(g: LogGIG, k: Array, m: Array) -> Array:
         factors = jnp.exp(exponent), erfcx(jnp.maximum(depth + change, -1) / math.sqrt(2))
         return jnp.multiply(*stored(factors, at_least=64))
 
-    pieces = by_piece(0.5, 0.5, -0.5, 1) * half_line.integrate(integrand, width)
-    levels = jnp.where(width > 0, g.level - depth * depth / 2, -jnp.inf)
+    pieces = by_piece(0.5, 0.5, -0.5, 1) * window.integrate(integrand)
+    levels = jnp.where(window.width > 0, g.level - depth * depth / 2, -jnp.inf)
     highest = frozen(levels.max(0))
     total = highest + jnp.log((pieces * jnp.exp(levels - highest)).sum(0))
     return jnp.where(highest == -jnp.inf, highest, total)
