@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -9,7 +10,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     # Most of the run is compilation, and many files compile the same fit.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp()
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
+gc.set_threshold(100_000)  # tracing makes many small objects
 
 import jax
 import pytest
@@ -21,6 +24,14 @@ jax.config.update("jax_enable_x64", True)
 def release_compiled_programs():
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """LLVM's optimiser is a quarter of the time, and matters only to speed and the last bits."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture

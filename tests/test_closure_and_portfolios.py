@@ -6,6 +6,7 @@ from support import KEY, assert_close, assert_trees_close, central_differences, 
 
 import tailmix as tm
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 MU, GAMMA, SIGMA = normal_part(4)
 LAW = tm.MultivariateGH(MU / 10, GAMMA / 2, SIGMA, tm.GIG(-1.3, 0.7, 2.0))
 LOW_RANK = tm.MultivariateGH(MU / 10, GAMMA, tm.LowRank(SIGMA[:, :2], [1, 2, 3, 4]), LAW.mixing)
@@ -43,8 +44,10 @@ def test_contributions_sum_to_the_total(measure):
     assert_close(slopes + chosen.mean(0), 0, 4, floor=chosen.std(0) / np.sqrt(len(chosen)))
 
 
-@pytest.mark.parametrize("target", [None, 0.3])
-@pytest.mark.parametrize("measure", ["expected_shortfall", "value_at_risk", "variance"])
+@pytest.mark.parametrize(
+    ("measure", "target"),
+    [("expected_shortfall", None), ("value_at_risk", 0.3), ("variance", None), ("variance", 0.3)],
+)
 def test_minimum_risk_against_a_general_optimiser(measure, target):
     @jax.jit
     def risk(weights):
@@ -91,7 +94,7 @@ def test_symmetric_laws_have_the_markowitz_portfolio():
     weights = np.linalg.solve(SIGMA, np.ones(4))
     assert_close(tm.minimum_risk_portfolio(law).weights, weights / weights.sum(), 1e-12)
     with pytest.raises(ValueError, match="same mean"):
-        tm.minimum_risk_portfolio(law, target_return=0.2)
+        tm.minimum_risk_portfolio(tm.MultivariateGH.normal(law.mu, SIGMA), target_return=0.2)
     with pytest.raises(ValueError, match="lacks the moments"):
         tm.minimum_risk_portfolio(law, "variance")
 

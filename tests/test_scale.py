@@ -9,7 +9,10 @@ from support import KEY, assert_close, assert_trees_close, draw, gh_log_density,
 import tailmix as tm
 from tailmix.fitting.rows import Rows
 
-pytestmark = pytest.mark.filterwarnings("error::tailmix.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::tailmix.FitWarning"),
+    pytest.mark.usefixtures("quick_compilation"),
+]
 
 
 def factor_law(d, k):

@@ -14,7 +14,7 @@ from cases import cases
 from timing import best, duration, header, once, ratio, row
 
 INTERFACES = "eager", "jit", "vmap over data", "vmap over laws", "grad"
-SECONDS_A_CALL = 0.4  # an operation that would take longer is timed on fewer rows, and scaled
+SECONDS_A_CALL = 0.2  # an operation that would take longer is timed on fewer rows, and scaled
 
 
 def gradient(function):
@@ -65,7 +65,7 @@ class Bench:
             function = jax.jit(TRANSFORMS[interface](function))
             arguments = jax.device_put(arguments)
         first = once(function, *arguments)
-        return best(function, *arguments, budget=0.1), first
+        return best(function, *arguments, budget=0.05), first
 
     def scaled(self, who, interface, n):
         most = self.case.most_laws if interface == "vmap over laws" else self.case.most
