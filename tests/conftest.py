@@ -26,7 +26,7 @@ def release_compiled_programs():
     jax.clear_caches()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def quick_compilation():
     """LLVM's optimiser is a quarter of the time, and matters only to speed and the last bits."""
     jax.config.update("jax_disable_most_optimizations", True)

@@ -8,6 +8,7 @@ from support import REFERENCE, assert_close, draw, normal_part
 
 import tailmix as tm
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 LAW = tm.MultivariateGH.nig(*normal_part(2), 1 / 3)
 
 
