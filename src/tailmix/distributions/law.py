@@ -42,6 +42,11 @@ def compiled(method: Method) -> Method:
     return cast(Method, call)
 
 
+@functools.cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
 class Record(eqx.Module):
     """A pytree of arrays that prints its values."""
 
@@ -53,8 +58,7 @@ class Record(eqx.Module):
     def _unchecked(cls, *values: Any) -> Self:
         """Build from values that this library computed, skipping the checks on users' input."""
         law = object.__new__(cls)
-        for field, value in zip(dataclasses.fields(cls), values, strict=True):
-            object.__setattr__(law, field.name, value)
+        vars(law).update(zip(_field_names(cls), values, strict=True))
         return law
 
     def __repr__(self) -> str:
@@ -64,7 +68,7 @@ class Record(eqx.Module):
                 return " ".join(text.split())
             return repr(value)
 
-        fields = (f"{f.name}={show(getattr(self, f.name))}" for f in dataclasses.fields(self))
+        fields = (f"{name}={show(getattr(self, name))}" for name in _field_names(type(self)))
         return f"{type(self).__name__}({', '.join(fields)})"
 
 

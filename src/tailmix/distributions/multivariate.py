@@ -54,7 +54,8 @@ class MultivariateGH(NormalMixture):
         """The scalar law of weights' X, such as the return of a portfolio."""
         weights = finite(weights, "weights")
         self._check_events(weights, "weights")
-        require((weights != 0).any(-1), "weights must not all be zero")
+        if not is_traced(weights):
+            require(np.asarray(weights).any(-1), "weights must not all be zero")
         return self._project(weights)
 
     @jax.jit
