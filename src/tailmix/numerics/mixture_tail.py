@@ -37,10 +37,10 @@ def divide(g: LogGIG, k: Array) -> Array:
 
 
 def _direct_log_odds(*arguments: Array) -> Array:
+    switch = divide(LogGIG(*arguments[:-2]), arguments[-2])  # once a law, not once a point
     *fields, k, m = jnp.broadcast_arrays(*arguments)
-    g = LogGIG(*fields)
-    sign = jnp.where(m < divide(LogGIG(*arguments[:-2]), k), -1, 1)
-    return log_odds(log_upper_integral(g, sign * k, sign * m), sign > 0)
+    sign = jnp.where(m < switch, -1, 1)
+    return log_odds(log_upper_integral(LogGIG(*fields), sign * k, sign * m), sign > 0)
 
 
 def _frame(*law: Array) -> Frame:
