@@ -296,12 +296,8 @@ def pair_cases():
 
 def procedures():
     """Tasks that are called once, and eagerly."""
-    theta = multivariate_parameters(10)
-    theta = (
-        theta[0] / 100,
-        theta[1] / 10,
-        *theta[2:],
-    )  # larger means could make leverage pay without bound
+    mu, gamma, *rest = multivariate_parameters(10)
+    theta = mu / 100, gamma / 10, *rest  # larger means could make leverage pay without bound
     x = np.asarray(multivariate_gh(*theta).sample(KEY, 1000))
     fit = functools.cache(lambda dtype: tm.fit(x.astype(dtype), "nig"))
 

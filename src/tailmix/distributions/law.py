@@ -43,8 +43,8 @@ def compiled(method: Method) -> Method:
 
 
 @functools.cache
-def _field_names(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
+def field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 class Record(eqx.Module):
@@ -58,7 +58,7 @@ class Record(eqx.Module):
     def _unchecked(cls, *values: Any) -> Self:
         """Build from values that this library computed, skipping the checks on users' input."""
         law = object.__new__(cls)
-        vars(law).update(zip(_field_names(cls), values, strict=True))
+        vars(law).update(zip(field_names(cls), values, strict=True))
         return law
 
     def __repr__(self) -> str:
@@ -68,7 +68,7 @@ class Record(eqx.Module):
                 return " ".join(text.split())
             return repr(value)
 
-        fields = (f"{name}={show(getattr(self, name))}" for name in _field_names(type(self)))
+        fields = (f"{name}={show(getattr(self, name))}" for name in field_names(type(self)))
         return f"{type(self).__name__}({', '.join(fields)})"
 
 

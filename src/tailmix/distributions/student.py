@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import Tracer
 
 from tailmix.distributions.gig import InverseGamma
 from tailmix.numerics.blocks import anywhere
+from tailmix.numerics.inputs import is_traced
 from tailmix.numerics.twins import with_jvp
 
 
@@ -23,7 +23,7 @@ class _Unskewed(InverseGamma):
 
 
 def marked_if_student(law: Any) -> Any:
-    known = type(law.mixing) is InverseGamma and not isinstance(law.gamma, Tracer)
+    known = type(law.mixing) is InverseGamma and not is_traced(law.gamma)
     if not known or np.count_nonzero(np.asarray(law.gamma)):
         return law
     mixing = _Unskewed._unchecked(law.mixing.shape, law.mixing.scale)

@@ -1,6 +1,5 @@
 """Any law as a function of unconstrained parameters, for gradient methods."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from tailmix.distributions.joint import JointGH
-from tailmix.distributions.law import Law
+from tailmix.distributions.law import Law, field_names
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.fitting.families import Family
 from tailmix.fitting.parameters import Freedom, Parameters
@@ -31,13 +30,13 @@ class FieldChart(eqx.Module):
 
     def __call__(self, parameters: dict[str, Any]) -> Law:
         law, values = self.anchor, []
-        for field in dataclasses.fields(law):
-            value, change = getattr(law, field.name), parameters[field.name]
-            if field.name == "p":
+        for name in field_names(type(law)):
+            value, change = getattr(law, name), parameters[name]
+            if name == "p":
                 change *= law._order is None
                 edge = (law.a == 0) | (law.b == 0)  # on which p must keep its sign
                 values.append(jnp.where(edge, value * jnp.exp(change), value + change))
-            elif field.name == "location":
+            elif name == "location":
                 values.append(value + change * jnp.sqrt(law.variance))
             else:
                 values.append(value * jnp.exp(change))
@@ -71,5 +70,5 @@ def unconstrain(law: Law, symmetric: bool | None = None) -> tuple[Any, Any]:
         model = Family.of(law, symmetric)
         anchor, freedom = model.locate(law)
         return jax.tree.map(jnp.zeros_like, anchor), MixtureChart(anchor, freedom, model)
-    fields = (field.name for field in dataclasses.fields(law))
+    fields = field_names(type(law))
     return {name: jnp.zeros_like(getattr(law, name)) for name in fields}, FieldChart(law)

@@ -4,7 +4,6 @@ A file is a NumPy .npz archive. Its entry "manifest" is JSON that gives the form
 tree of objects, and each array is an entry of its own. Nothing is pickled.
 """
 
-import dataclasses
 import json
 import os
 import tempfile
@@ -21,7 +20,7 @@ from tailmix.distributions.dispersion import Diagonal, LowRank
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.joint import JointGH
-from tailmix.distributions.law import Law, Record
+from tailmix.distributions.law import Law, Record, field_names
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.distributions.normal_gamma import NormalGamma
@@ -43,8 +42,8 @@ _DAMAGE = (
 )
 
 
-def _field_names(kind: Any) -> list[str]:
-    return list(kind._fields) if kind is Family else [f.name for f in dataclasses.fields(kind)]
+def _saved_names(kind: Any) -> tuple[str, ...]:
+    return kind._fields if kind is Family else field_names(kind)
 
 
 def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
@@ -57,7 +56,7 @@ def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
 
     def describe(node: Any) -> Any:
         if type(node) in _TYPES.values():
-            fields = {name: describe(getattr(node, name)) for name in _field_names(type(node))}
+            fields = {name: describe(getattr(node, name)) for name in _saved_names(type(node))}
             return {"type": type(node).__name__, "fields": fields}
         if isinstance(node, jax.Array | np.ndarray | np.generic | float):
             array = np.asarray(node)
@@ -112,7 +111,7 @@ def load(path: str | os.PathLike[str], *, to_float32: bool = False) -> Any:
             weak = node["weak"] and array.ndim == 0 and jnp.result_type(array.item()) == array.dtype
             return jnp.asarray(array.item() if weak else array)
         kind = _TYPES[node["type"]]
-        values = [build(node["fields"][name]) for name in _field_names(kind)]
+        values = [build(node["fields"][name]) for name in _saved_names(kind)]
         return kind._unchecked(*values) if issubclass(kind, Record) else kind(*values)
 
     try:
