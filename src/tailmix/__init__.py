@@ -5,7 +5,7 @@ from typing import Any
 
 from tailmix.distributions.characteristic_value import characteristic_value
 from tailmix.distributions.coordinates import Blocks
-from tailmix.distributions.dispersion import Diagonal, LowRank
+from tailmix.distributions.dispersion import Cholesky, Diagonal, LowRank
 from tailmix.distributions.divergences import kl_divergence, squared_hellinger
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
@@ -43,6 +43,7 @@ __all__ = [
     "GH",
     "GIG",
     "Blocks",
+    "Cholesky",
     "Chunks",
     "Diagonal",
     "Fit",

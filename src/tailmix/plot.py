@@ -12,7 +12,7 @@ from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.distributions.normal_gamma import NormalGamma
 from tailmix.fitting.data import column_labels, law_and_events
 from tailmix.fitting.result import Fit
-from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.inputs import Numbers, require_concrete
 
 _DATA, _LAW = "0.62", "C0"
 _MASSES = np.array([0.99, 0.9, 0.5])  # that contours enclose
@@ -24,6 +24,7 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _table(law: Any, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
     """The law itself, x with one column for each of its coordinates, and their names."""
+    require_concrete("a plot", "it needs values", law, x)
     names = column_labels(x) or getattr(law, "columns", None)
     law, x = law_and_events(law, x)
     default = [f"x[{i}]" for i in range(x.shape[1])] if x.ndim > 1 else ["x"]
@@ -117,6 +118,7 @@ def contours(law: Any, x: Numbers, axes: Any = None) -> Any:
 
 def history(fit: Fit, ax: Axes | None = None) -> Axes:
     """How far below its final value the log-likelihood was after each pass."""
+    require_concrete("a plot", "it needs values", fit)
     if fit.history is None:
         raise ValueError("the fit has no history; make it with history=True")
     values, ax = np.asarray(fit.history)[: int(fit.steps)], _axes(ax)
@@ -129,6 +131,7 @@ def history(fit: Fit, ax: Axes | None = None) -> Axes:
 
 def prior_posterior(prior: NormalGamma, posterior: NormalGamma, ax: Axes | None = None) -> Axes:
     """The contours that hold 50%, 90% and 99% of each law. An improper prior is left out."""
+    require_concrete("a plot", "it needs values", prior, posterior)
     posterior._check_proper()
     laws = [("prior", prior, "C1")] * bool(prior._is_proper()) + [("posterior", posterior, _LAW)]
     ax, ends = _axes(ax), np.array([2e-4, 1 - 2e-4])

@@ -5,13 +5,27 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
-from tailmix.distributions.checks import Constraint, positive, require
+from tailmix.distributions.checks import (
+    Constraint,
+    broadcast_shape,
+    non_negative,
+    positive,
+    require,
+)
 from tailmix.distributions.normal_gamma import NormalGamma
 from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+from tailmix.numerics.settings import in_default_settings
 
 _probability = Constraint("between 0 and 1", lambda x: (x > 0) & (x < 1))
 
 
+def _one_if_unweighted(x: Numbers, weights: Array) -> Array:
+    """A result of weight zero may hold any value, also one that has no logarithm."""
+    broadcast_shape(x=np.shape(x), weights=weights.shape)
+    return jnp.where((weights == 0) & ~(x > 0), 1, x)
+
+
+@in_default_settings
 def characteristic_value(
     x: Numbers,
     fractile: Numbers = 0.05,
@@ -33,6 +47,7 @@ def characteristic_value(
     """
     x, fractile = as_numbers(x, "x"), _probability(fractile, "fractile")
     if lognormal:
+        x = x if weights is None else _one_if_unweighted(x, non_negative(weights, "weights"))
         require(~np.less_equal(x, 0) if not is_traced(x) else True, "log-normal x must be positive")
         x = jnp.log(x)
     posterior = (NormalGamma.eurocode() if prior is None else prior).update(x, weights)

@@ -38,21 +38,29 @@ def require(holds: Any, message: str) -> None:
 
 def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return jnp.broadcast_shapes(*shapes.values())
     except ValueError:
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise ValueError(f"these batch shapes do not broadcast: {listed}") from None
 
 
-def positive_definite(value: Numbers, name: str) -> Array:
+def square_matrix(value: Numbers, name: str) -> Array:
     matrix = finite(value, name)
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise ValueError(f"{name} must have shape (..., d, d), got {matrix.shape}")
+    return matrix
+
+
+def positive_definite(value: Numbers, name: str) -> Array:
+    matrix = square_matrix(value, name)
     if not is_traced(value):
         concrete = np.asarray(as_numbers(value, name), float)
         scale = np.sqrt(np.abs(np.diagonal(concrete, axis1=-2, axis2=-1)))
         allowed = jnp.finfo(matrix.dtype).eps ** 0.5 * scale[..., None] * scale[..., None, :]
-        require(np.abs(concrete - concrete.mT) <= allowed, f"{name} must be symmetric")
+        require(
+            np.abs(concrete - concrete.mT) <= allowed,
+            f"{name} must be symmetric; give a triangular factor as Cholesky(lower)",
+        )
         try:
             np.linalg.cholesky(concrete)
         except np.linalg.LinAlgError:

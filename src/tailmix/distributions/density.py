@@ -83,7 +83,8 @@ def log_density(
     size = frozen(jnp.maximum(jnp.abs(white[..., 0]), jnp.sqrt(prior.b)))
     limit = largest(size) ** 0.4
     up = jnp.where((size > limit) | (size < 1 / limit) & (size > 0), size, 1)
-    up = jnp.clip(up, 1e4 * smallest(up), largest(up) / 1e4)
+    rate = frozen(jnp.maximum(prior.a + jnp.square(skew[..., 0]), 1))
+    up = jnp.clip(up, 1e4 * smallest(up), jnp.maximum(largest(up) / 1e4 / rate, 1))
     down = lax.rsqrt(up)
     prior = prior._replace(a=prior.a * up, b=prior.b * down**2, peak=prior.peak * down**2)
     white, skew = white[..., 0] * down, skew[..., 0] * (up * down)

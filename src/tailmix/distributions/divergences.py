@@ -1,5 +1,6 @@
 """The Kullback-Leibler divergence and the squared Hellinger distance."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,12 +17,15 @@ from tailmix.distributions.law import Law, over_batch
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.numerics.blocks import anywhere
 from tailmix.numerics.elementary import common_float, epsilon, frozen
+from tailmix.numerics.placement import jit_on_any_mesh
+from tailmix.numerics.settings import in_default_settings
 
 # Gauss-Legendre nodes and weights on each half of the segment between two laws.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(3)
 _NODES, _WEIGHTS = np.concatenate([1 + _NODES, 3 + _NODES]) / 4, np.tile(_WEIGHTS, 2) / 4
 
 
+@in_default_settings
 def kl_divergence(one: Law, two: Law) -> Array:
     """E[log one(X) - log two(X)] for X from `one`, or inf.
 
@@ -29,13 +33,20 @@ def kl_divergence(one: Law, two: Law) -> Array:
     this is the divergence of X alone, which is at most that of the joint laws.
     """
     scalar = _are_scalar_marginals(one, two)
-    return _batched(marginal_divergences.kl if scalar else _kl, one, two)
+    return _batched(one, two, marginal_divergences.kl if scalar else _kl)
 
 
+@in_default_settings
 def squared_hellinger(one: Law, two: Law) -> Array:
     """1 - integral of sqrt(one two), for the same pairs of laws as `kl_divergence`."""
     scalar = _are_scalar_marginals(one, two)
-    return _batched(marginal_divergences.squared_hellinger if scalar else _hellinger, one, two)
+    return _batched(one, two, marginal_divergences.squared_hellinger if scalar else _hellinger)
+
+
+def comparable(one: Any, two: Any) -> bool:
+    """Whether laws of these types have an exact divergence."""
+    kinds = [GIGFamily if isinstance(law, GIGFamily) else type(law) for law in (one, two)]
+    return kinds[0] is kinds[1] and isinstance(one, GH | ExponentialFamily)
 
 
 def _are_scalar_marginals(one: Any, two: Any) -> bool:
@@ -44,8 +55,7 @@ def _are_scalar_marginals(one: Any, two: Any) -> bool:
             "MultivariateGH laws have no exact divergence. Use monte_carlo_kl or "
             "monte_carlo_squared_hellinger, or compare one.joint() and two.joint() for a bound."
         )
-    kinds = [GIGFamily if isinstance(law, GIGFamily) else type(law) for law in (one, two)]
-    if kinds[0] is not kinds[1] or not isinstance(one, GH | ExponentialFamily):
+    if not comparable(one, two):
         raise ValueError(f"cannot compare a {type(one).__name__} with a {type(two).__name__}")
     marginal_divergences.check_dimensions(one, two)
     one._check_proper()
@@ -53,8 +63,8 @@ def _are_scalar_marginals(one: Any, two: Any) -> bool:
     return isinstance(one, GH)
 
 
-@jax.jit(static_argnums=0)
-def _batched(divergence: Callable[[Any, Any], Array], one: Law, two: Law) -> Array:
+@functools.partial(jit_on_any_mesh, static=1)
+def _batched(one: Law, two: Law, divergence: Callable[[Any, Any], Array]) -> Array:
     return over_batch(divergence, *common_float((one, two)))
 
 

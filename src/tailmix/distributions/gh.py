@@ -10,27 +10,31 @@ from jax.scipy.special import log_ndtr, ndtri
 
 from tailmix.distributions.checks import finite, positive, require
 from tailmix.distributions.density import log_density
-from tailmix.distributions.law import compiled
+from tailmix.distributions.law import compiled, over_batch
 from tailmix.distributions.mixing import Mixing, PointMass
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.distributions.scalar import ScalarLaw
-from tailmix.distributions.student import by_symmetry
-from tailmix.numerics.elementary import frozen, largest, log_complement, log_tail
+from tailmix.numerics.elementary import frozen, largest, log_complement, log_tail, smallest
 from tailmix.numerics.gig_integral import INVERSE, log_width, peak, width_jet
 from tailmix.numerics.gig_tail import LogGIG
 from tailmix.numerics.inputs import Numbers, Shape
+from tailmix.numerics.line import entropy_of
 from tailmix.numerics.mixture_tail import divide, log_upper_integral, mixture_log_odds, spread
-from tailmix.numerics.roots import increasing_root, with_slope
+from tailmix.numerics.roots import increasing_root, upper_normal_score, with_slope
 from tailmix.numerics.student_tail import student_log_odds, student_quantile
 
 
 class GH(NormalMixture, ScalarLaw):
-    """X = mu + gamma Y + sqrt(dispersion Y) Z, with Y from `mixing` and Z standard normal."""
+    """X = mu + gamma Y + sqrt(dispersion Y) Z, with Y from `mixing` and Z standard normal.
+
+    `gamma=None` makes the law symmetric for good, while a zero is a value that can be trained.
+    """
 
     _event_rank: ClassVar[int] = 0
 
     def __init__(self, mu: Numbers, gamma: Numbers, dispersion: Numbers, mixing: Mixing) -> None:
-        self.mu, self.gamma = finite(mu, "mu"), finite(gamma, "gamma")
+        self.mu = finite(mu, "mu")
+        self._gamma = None if gamma is None else finite(gamma, "gamma")
         self.dispersion, self.mixing = positive(dispersion, "dispersion"), mixing
 
     def covariance(self) -> Array:
@@ -41,14 +45,14 @@ class GH(NormalMixture, ScalarLaw):
         """The law of scale X + shift."""
         scale, shift = finite(scale, "scale"), finite(shift, "shift")
         require(scale != 0, "scale must not be zero")
-        normal = scale * self.mu + shift, scale * self.gamma, scale * scale * self.dispersion
-        return self._unchecked(*normal, self.mixing)
+        mu, gamma = scale * self.mu + shift, self._mapped_gamma(lambda gamma: scale * gamma)
+        return self._unchecked(mu, gamma, scale * scale * self.dispersion, self.mixing)
 
     @compiled
     def mode(self) -> Array:
         """The highest point of the density."""
-        if isinstance(self.mixing, PointMass):
-            return self.mean()
+        if self.symmetric or isinstance(self.mixing, PointMass):
+            return self.mu + self.gamma * self.mixing._peak() + 0 * self._diagonal()
         p, a, b = self.mixing._gig()
         c, sigma = peak(p, a, b), jnp.sqrt(self._diagonal())
         at_mu = (b == 0) & (p <= 1)
@@ -62,6 +66,18 @@ class GH(NormalMixture, ScalarLaw):
 
         t = increasing_root(with_slope(excess), 0 * (c + skew))
         return self.mu + self.gamma * jnp.where(at_mu, 0 * t, c * jnp.exp(t))
+
+    @compiled
+    def entropy(self) -> Array:
+        """-E[log f(X)], by quadrature."""
+
+        def integrate(law: GH) -> Array:
+            _, unit, k = law._standard()
+            marks = jnp.stack([0 * k, k])
+            return entropy_of(law.affine(1 / unit).log_prob, marks) + jnp.log(unit)
+
+        mu, law = self._centred()
+        return over_batch(integrate, law) + 0 * mu
 
     def value_at_risk(self, tail: Numbers = 0.05) -> Array:
         """The loss that is exceeded with probability `tail`.
@@ -77,7 +93,7 @@ class GH(NormalMixture, ScalarLaw):
         X is a return, so the loss is -X, and a positive result is a loss.
         """
         inside = (tail > 0) & (tail < 1)
-        loss = self._unchecked(0 * self.mu, -self.gamma, self.dispersion, self.mixing)
+        loss = self._centred()[1].affine(-1.0)
         q = jnp.where(inside, tail, 0.5)
         value = loss._upper_mean(loss.isf(q), jnp.log(q)) - self.mu
         at_end = jnp.where(tail == 0, jnp.inf, jnp.where(tail == 1, -self.mean(), jnp.nan))
@@ -121,7 +137,7 @@ class GH(NormalMixture, ScalarLaw):
         if isinstance(self.mixing, PointMass):
             k, m = self._standard_point(x)
             return log_ndtr(jnp.where(upper, k - m, m - k), series_order=8)
-        return log_tail(by_symmetry(GH._log_odds, GH._student_log_odds, self, x), upper)
+        return log_tail(self._student_log_odds(x) if self._is_student else self._log_odds(x), upper)
 
     def _standard_point(self, x: Array) -> tuple[Array, Array]:
         _, unit, k = self._standard()
@@ -144,14 +160,15 @@ class GH(NormalMixture, ScalarLaw):
         return self.mu + jnp.where(upper, unit, -unit) * student_quantile(shape, log_q)
 
     def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
-        return by_symmetry(GH._quantile_by_search, GH._student_quantile, self, log_q, upper)
+        quantile = self._student_quantile if self._is_student else self._quantile_by_search
+        return quantile(log_q, upper)
 
     def _quantile_by_search(self, log_q: Array, upper: Array) -> Array:
         c, unit, k = self._standard()
         sign = jnp.where(upper, 1, -1)
-        score = -sign * ndtri(jnp.exp(log_q))
         if isinstance(self.mixing, PointMass):
-            return self.mu + unit * (k + score)
+            return self.mu + unit * (k + sign * upper_normal_score(log_q))
+        score = -sign * ndtri(jnp.maximum(jnp.exp(log_q), smallest(log_q)))
         p, a, b = self.mixing._gig()
         g, edge = self._gig_mixing()._of_log(), math.log(largest(k)) - 4
 
@@ -166,6 +183,23 @@ class GH(NormalMixture, ScalarLaw):
         t = increasing_root(excess, jnp.arcsinh(k + score * spread(g, k)))
         beyond = jnp.copysign(jnp.inf, frozen(t))
         return self.mu + unit * jnp.where(jnp.abs(t) > edge - 1e-3, beyond, jnp.sinh(t))
+
+    def _centred(self) -> tuple[Array, Self]:
+        # One law for all the locations of a batch can then share its tables.
+        zero = jnp.zeros_like(self.mu, shape=())
+        return self.mu, self._unchecked(zero, self._gamma, self.dispersion, self.mixing)
+
+    def _bulk(self) -> tuple[Array, Array]:
+        _, unit, k = self._standard()
+        if isinstance(self.mixing, PointMass):
+            return unit * k, unit
+        return unit * k, unit * spread(self._gig_mixing()._of_log(), k)
+
+    def _has_absolute_moment(self, order: float) -> Array:
+        return self._has_moment(order * self._tail_power())
+
+    def _within_reach(self, y: Array) -> Array:
+        return y
 
     def _whiten(self, vectors: Array) -> Array:
         return (vectors * (1 / jnp.sqrt(self._diagonal())))[..., None]

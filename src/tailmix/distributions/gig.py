@@ -1,11 +1,12 @@
 """The generalized inverse Gaussian law and its special cases.
 
-The type fixes what a gradient step may change, so an NIG law stays an NIG law.
+What a special case fixes is not a leaf, so no optimiser can change it.
 """
 
 import math
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,7 +14,7 @@ from jax import Array
 from tailmix.distributions.checks import broadcast_shape, finite, non_negative, positive, require
 from tailmix.distributions.gig_family import GIGFamily, most_likely
 from tailmix.numerics import gig_draws
-from tailmix.numerics.elementary import frozen, tangent_only
+from tailmix.numerics.elementary import frozen, scaled_exp, tangent_only
 from tailmix.numerics.gamma_tail import gamma_log_odds
 from tailmix.numerics.gig_integral import peak
 from tailmix.numerics.inputs import Numbers, Shape, is_traced
@@ -55,6 +56,11 @@ class GIG(GIGFamily):
         """delta times a GIG(p, omega, omega) variable."""
         delta, omega = _positive_pair(delta=delta, omega=omega)
         return cls(p, omega / delta, jnp.where(delta > 0, omega * delta, -1))
+
+    @property
+    def dof(self) -> Array:
+        """The degrees of freedom -2 p of a t or skew-t law, where a = 0. Elsewhere it is inf."""
+        return jnp.where(self.a == 0, -2 * self.p, jnp.inf)
 
     def _gig(self) -> tuple[Array, Array, Array]:
         return self.p, self.a, self.b
@@ -124,6 +130,11 @@ class InverseGamma(_OnEdge):
     def __init__(self, shape: Numbers, scale: Numbers) -> None:
         self.shape, self.scale = _positive_pair(shape=shape, scale=scale)
 
+    @property
+    def dof(self) -> Array:
+        """The degrees of freedom of a Student t or skew-t law with this mixing law."""
+        return 2 * self.shape
+
     def _gig(self) -> tuple[Array, Array, Array]:
         return -self.shape, jnp.zeros_like(self.scale), 2 * self.scale
 
@@ -145,6 +156,10 @@ class InverseGaussian(_SpecialCase):
     def __init__(self, mean: Numbers, shape: Numbers) -> None:
         self.mu, self.shape = _positive_pair(mean=mean, shape=shape)
 
+    def _replaced(self, **changes: Any) -> Self:
+        mean = changes.pop("mu", self.mu)
+        return type(self)(**{"mean": mean, "shape": self.shape} | changes)
+
     def _gig(self) -> tuple[Array, Array, Array]:
         a = self.shape / self.mu / jnp.abs(self.mu)  # a negative mean stays invalid
         return jnp.full_like(self.shape, -0.5, shape=()), a, self.shape
@@ -164,28 +179,61 @@ class InverseGaussian(_SpecialCase):
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         omega = jnp.where(self.mu > 0, self.shape / self.mu, jnp.nan)
-        return self.mu * jnp.exp(gig_draws.inverse_gaussian_draws(omega, key, shape))
+        return scaled_exp(self.mu, gig_draws.inverse_gaussian_draws(omega, key, shape))
 
 
 class FixedOrderGIG(GIGFamily):
-    """A GIG law whose p has zero gradient: the mixing law of the hyperbolic family."""
+    """A GIG law whose p is not trained: the mixing law of the hyperbolic family.
 
-    p: Array
+    One concrete p is part of the law's structure. An array of them, or a traced one, has to be a
+    leaf. Its gradient is zero, so only weight decay can move it.
+    """
+
+    _leaf_p: Array | None
     a: Array
     b: Array
+    _static_p: float | None = eqx.field(static=True)
     _order: ClassVar[float | None] = np.nan
 
     def __init__(self, p: Numbers, a: Numbers, b: Numbers) -> None:
-        self.p, self.a, self.b = _checked(p, a, b)
+        leaf, self.a, self.b = _checked(p, a, b)
+        self._static_p = _one_concrete_value(p)
+        self._leaf_p = leaf if self._static_p is None else None
+
+    @property
+    def p(self) -> Array:
+        """The order."""
+        if self._leaf_p is not None:
+            return self._leaf_p
+        return jnp.full_like(self.a, self._static_p, shape=(1,) * np.ndim(self.a))
 
     @classmethod
     def from_expectation(cls, eta: Numbers, p: Numbers = None) -> Self:
         """The law of order p that is most likely to give the averages eta = (log y, 1 / y, y)."""
-        return cls._from_gig(*most_likely(eta, finite(p, "p"), 0))
+        order, a, b = most_likely(eta, finite(p, "p"), 0)
+        static = _one_concrete_value(p)
+        return cls._from_gig(order if static is None else static, a, b)
+
+    @classmethod
+    def from_natural(cls, theta: Numbers) -> Self:
+        law = super().from_natural(theta)
+        return cls(law.p, law.a, law.b)
 
     def _gig(self) -> tuple[Array, Array, Array]:
         return frozen(self.p), self.a, self.b
 
     @classmethod
-    def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
-        return cls._unchecked(p, a, b)
+    def _from_gig(cls, p: Any, a: Array, b: Array) -> Self:
+        static = p if isinstance(p, float) else None
+        return cls._unchecked(p if static is None else None, a, b, static)
+
+    def _scaled(self, factor: Array) -> Self:
+        return self._unchecked(self._leaf_p, self.a / factor, self.b * factor, self._static_p)
+
+    def _parameters(self) -> dict[str, Any]:
+        p = self._leaf_p if self._static_p is None else self._static_p
+        return {"p": p, "a": self.a, "b": self.b}
+
+
+def _one_concrete_value(p: Numbers) -> float | None:
+    return None if is_traced(p) or np.ndim(p) else float(p)

@@ -15,7 +15,7 @@ from tailmix.distributions.exponential_family import ExponentialFamily
 from tailmix.distributions.law import compiled
 from tailmix.distributions.mixing import Mixing
 from tailmix.numerics import gig_draws
-from tailmix.numerics.elementary import common_float, frozen, log_ratio, log_tail
+from tailmix.numerics.elementary import common_float, frozen, log_ratio, log_tail, scaled_exp
 from tailmix.numerics.gig_argmax import gig_argmax
 from tailmix.numerics.gig_integral import (
     INVERSE,
@@ -185,6 +185,14 @@ class GIGFamily(Mixing, ExponentialFamily):
     def log_base_measure(self, x: Numbers) -> Array:
         return jnp.where(as_numbers(x, "x") > 0, 0.0, -jnp.inf)
 
+    def _bulk(self) -> tuple[Array, Array]:
+        c, log_y = self._peak(), self._of_log()
+        curvature = log_y.right + log_y.left
+        # With a small shape, most of the mean comes from far above the peak.
+        return c, c * jnp.where(
+            curvature > 1, curvature**-0.5, 1 / jnp.where(log_y.right > log_y.left, curvature, 1)
+        )
+
     def _typical(self) -> Array:
         return peak(*self._gig())
 
@@ -202,9 +210,9 @@ class GIGFamily(Mixing, ExponentialFamily):
         c = peak(*self._gig())
         if gig_draws.table_pays(shape, c.shape):
             each = jax.tree.map(lambda leaf: leaf[..., None], self)
-            return c * jnp.exp(gig_draws.by_table(each._log_quantile, key, shape, c))
+            return scaled_exp(c, gig_draws.by_table(each._log_quantile, key, shape, c))
         # A draw moves with the law as its quantile does.
-        return c * jnp.exp(as_root(self._log_odds, frozen(self)._log_draws(key, shape)))
+        return scaled_exp(c, as_root(self._log_odds, frozen(self)._log_draws(key, shape)))
 
     def _scaled(self, factor: Array) -> Self:
         p, a, b = self._gig()

@@ -11,7 +11,7 @@ from jax import Array
 
 from tailmix.distributions.checks import require
 from tailmix.distributions.coordinates import Blocks, expectation_blocks, normal_part
-from tailmix.distributions.dispersion import Full, structure
+from tailmix.distributions.dispersion import Cholesky, Dispersion, as_matrix
 from tailmix.distributions.exponential_family import ExponentialFamily, average
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import GIG
@@ -63,7 +63,7 @@ class JointGH(ExponentialFamily):
         inside = (y > 0) & (y < jnp.inf)
         law = self.law
         given = law._unchecked(
-            law.mu, law.gamma, law.dispersion, PointMass._unchecked(jnp.where(inside, y, 1))
+            law.mu, law._gamma, law.dispersion, PointMass._unchecked(jnp.where(inside, y, 1))
         )
         return given.log_prob(x) + law.mixing.log_prob(jnp.where(y == 0, -1, y))
 
@@ -87,10 +87,10 @@ class JointGH(ExponentialFamily):
         square = x * over_y if x.ndim == y.ndim else outer(x, over_y)
         return Blocks(jnp.log(y), 1 / y, y, x, over_y, square)
 
-    def _normal(self) -> tuple[Array, Array, Array]:
+    def _normal(self) -> tuple[Array, Array, Dispersion]:
         """(mu, gamma, Sigma) of one law, as vectors and a matrix."""
-        sigma = structure(self.law.dispersion).dense()
-        return jnp.atleast_1d(self.law.mu), jnp.atleast_1d(self.law.gamma), jnp.atleast_2d(sigma)
+        law = self.law
+        return jnp.atleast_1d(law.mu), jnp.atleast_1d(law.gamma), as_matrix(law.dispersion)
 
     def _shaped(self, blocks: Blocks) -> Blocks:
         return blocks if self.event_shape else jax.tree.map(jnp.squeeze, blocks)
@@ -101,7 +101,8 @@ class JointGH(ExponentialFamily):
 
         def one(joint: JointGH) -> Blocks:
             (mu, gamma, sigma), (p, a, b) = joint._normal(), joint.law.mixing._gig()
-            precision = invert_positive(sigma)
+            whiten = invert_lower(sigma.factor())
+            precision = matmul(whiten.T, whiten)
             by_mu, by_gamma = matvec(precision, mu), matvec(precision, gamma)
             rates = -(b + (mu * by_mu).sum()) / 2, -(a + (gamma * by_gamma).sum()) / 2
             return self._shaped(
@@ -115,9 +116,8 @@ class JointGH(ExponentialFamily):
         """Equation 13. An entry is infinite where E[Y] or E[1 / Y] is."""
 
         def one(joint: JointGH) -> Blocks:
-            return self._shaped(
-                expectation_blocks(joint.law.mixing.expectation(), *joint._normal())
-            )
+            (mu, gamma, sigma), mixing = joint._normal(), joint.law.mixing.expectation()
+            return self._shaped(expectation_blocks(mixing, mu, gamma, sigma.dense()))
 
         return over_batch(one, self)
 
@@ -158,7 +158,7 @@ class JointGH(ExponentialFamily):
             signature="(),(),(),(d),(d),(d,d)->(d),(d),(d,d)",
         )
         mu, gamma, sigma = solve(*eta)
-        valid = jnp.isfinite(Full(sigma).log_det()) & (eta.inv_y * eta.y > 1)
+        valid = jnp.isfinite(cholesky(sigma)).all((-2, -1)) & (eta.inv_y * eta.y > 1)
         require(valid, "eta must be finite, and imply a dispersion that is positive definite")
         sigma = jnp.where(valid[..., None, None], (sigma + sigma.mT) / 2, jnp.nan)
         return cls._assembled(mu, gamma, sigma, law, scalar)
@@ -177,7 +177,7 @@ class JointGH(ExponentialFamily):
         )
 
     @classmethod
-    def _assembled(cls, mu: Array, gamma: Array, sigma: Array, mixing: Any, scalar: bool) -> Self:
+    def _assembled(cls, mu: Array, gamma: Array, sigma: Any, mixing: Any, scalar: bool) -> Self:
         if scalar:
             return cls._unchecked(
                 GH._unchecked(mu[..., 0], gamma[..., 0], sigma[..., 0, 0], mixing)
@@ -192,10 +192,15 @@ class JointGH(ExponentialFamily):
         """The variables are L^-1 (x - mu - gamma y) and y, with the parameters of `reference`."""
         mu, gamma, sigma = self._normal()
         origin, drift, unit = frozen(reference._normal())
-        whiten = invert_lower(cholesky(unit))
+        whiten = invert_lower(unit.factor())
         identity = jnp.eye(len(mu), dtype=mu.dtype)
         # Differences first, so that close laws stay close and equal ones equal.
-        sigma = identity + matmul(matmul(whiten, sigma - unit), whiten.T)
+        if isinstance(sigma, Cholesky) or isinstance(unit, Cholesky):
+            change = matmul(whiten, sigma.factor() - unit.factor())
+            sigma = Cholesky._unchecked(identity + jnp.tril(change))
+        else:
+            change = matmul(matmul(whiten, sigma.dense() - unit.dense()), whiten.T)
+            sigma = identity + (change + change.T) / 2
         normal = matvec(whiten, mu - origin), matvec(whiten, gamma - drift), sigma
         mixing = GIG._unchecked(*self.law.mixing._gig())
         return self._assembled(*normal, mixing, False)
@@ -230,7 +235,7 @@ def _as_vectors(blocks: Any, name: str) -> tuple[Blocks, bool]:
     if len(blocks) != len(Blocks._fields):
         raise ValueError(f"{name} must hold the six blocks {Blocks._fields}")
     *rates, x, over_y, square = common_float([as_numbers(block, name) for block in blocks])
-    scalar, batch = square.ndim == x.ndim, np.broadcast_shapes(*(rate.shape for rate in rates))
+    scalar, batch = square.ndim == x.ndim, jnp.broadcast_shapes(*(rate.shape for rate in rates))
     if scalar:
         x, over_y, square = x[..., None], over_y[..., None], square[..., None, None]
     shapes = x.shape, over_y.shape, square.shape

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from tailmix.distributions.gh import GH
 from tailmix.distributions.law import over_batch
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
-from tailmix.numerics.elementary import common_float, exp_excess, is_double, largest
+from tailmix.numerics.elementary import common_float, exp_excess, largest
+from tailmix.numerics.line import line_rule
+from tailmix.numerics.placement import jit_on_any_mesh
+from tailmix.numerics.settings import in_default_settings
 
 Pointwise = Callable[[Array], Array]
 """An integrand over the sum of both densities, as a function of log(one / two)."""
@@ -46,42 +48,20 @@ def _hellinger_share(log_ratio: Array) -> Array:
     return jnp.square(jnp.expm1(-size / 2)) * jax.nn.sigmoid(size) / 2
 
 
-def _distances(like: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights in log distance: even near zero, and reaching the range of the type."""
-    step = 1 / 8 if is_double(like) else 1 / 4
-    s = np.arange(-60, 60, step) + step / 2
-    t, weights = s + np.sinh(s / 4) / 100, step * (1 + np.cosh(s / 4) / 400)
-    keep = np.abs(t) < 0.9 * math.log(largest(like))
-    return t[keep].astype(like.dtype), weights[keep].astype(like.dtype)
-
-
 def _integrate(share: Pointwise, one: GH, two: GH) -> Array:
-    """Both densities are smooth between their centres and their mu. Nodes close in on each of
-    those points at every scale, and are measured from it, so that a pole at mu is resolved."""
+    """Both densities are smooth between their centres and their mu."""
     marks, scales = [], []
     for law in (one, two):
         _, unit, k = law._standard()
         marks += [law.mu, law.mu + unit * k]
         scales += [unit]
-    marks, scale = jnp.sort(jnp.stack(marks)), jnp.minimum(*scales)
-    t, weights = _distances(scale)
-    gaps, nearer = jnp.diff(marks)[:, None], jax.nn.sigmoid(-np.abs(t))
-    outwards = scale * jnp.exp(t)
-    anchors = jnp.where(t < 0, marks[:-1, None], marks[1:, None])
-    anchors = jnp.concatenate([anchors, jnp.broadcast_to(marks[::3, None], (2, len(t)))])
-    offsets = jnp.concatenate([-np.sign(t) * gaps * nearer, jnp.stack([-outwards, outwards])])
-    lengths = jnp.concatenate([gaps * nearer * (1 - nearer), jnp.stack([outwards, outwards])])
-
-    usable = (offsets != 0) & jnp.isfinite(offsets)
-    offsets = jnp.where(usable, offsets, scale)
-    first, second = (
-        law.affine(1.0, -law.mu).log_prob((anchors - law.mu) + offsets) for law in (one, two)
-    )
+    anchors, offsets, log_weights = line_rule(jnp.stack(marks), jnp.minimum(*scales))
+    first, second = (law._centred()[1].log_prob((anchors - law.mu) + offsets) for law in (one, two))
     # Where one density has vanished, the integrand is the other times the limit of the share.
-    floor = -math.sqrt(largest(scale))
+    floor = -math.sqrt(largest(first))
     first, second = jnp.maximum(first, floor), jnp.maximum(second, floor)
-    mass = jnp.exp(jnp.logaddexp(first, second) + jnp.log(jnp.where(usable, lengths, 1)))
-    return jnp.where(usable, weights * mass * share(first - second), 0).sum()
+    mass = jnp.exp(jnp.logaddexp(first, second) + log_weights)
+    return jnp.where(log_weights > -jnp.inf, mass * share(first - second), 0).sum()
 
 
 def _kl_diverges(one: GH, two: GH) -> Array:
@@ -100,18 +80,20 @@ def squared_hellinger(one: GH, two: GH) -> Array:
     return jnp.minimum(_integrate(_hellinger_share, one, two), 1)
 
 
+@in_default_settings
 def monte_carlo_kl(
     one: NormalMixture, two: NormalMixture, key: Array, draws: int = 100_000
 ) -> Estimate:
     """The KL divergence between two GH laws of any dimension, with its standard error."""
-    return _monte_carlo(_kl_share, *_checked(one, two, draws), key, draws)
+    return _monte_carlo(*_checked(one, two, draws), key, draws, _kl_share)
 
 
+@in_default_settings
 def monte_carlo_squared_hellinger(
     one: NormalMixture, two: NormalMixture, key: Array, draws: int = 100_000
 ) -> Estimate:
     """The squared Hellinger distance between two GH laws, with its standard error."""
-    return _monte_carlo(_hellinger_share, *_checked(one, two, draws), key, draws)
+    return _monte_carlo(*_checked(one, two, draws), key, draws, _hellinger_share)
 
 
 def _checked(one: Any, two: Any, draws: int) -> tuple[NormalMixture, NormalMixture]:
@@ -123,8 +105,8 @@ def _checked(one: Any, two: Any, draws: int) -> tuple[NormalMixture, NormalMixtu
     return one, two
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4))
-def _monte_carlo(share: Pointwise, one: Any, two: Any, key: Array, draws: int) -> Estimate:
+@functools.partial(jit_on_any_mesh, static=2)
+def _monte_carlo(one: Any, two: Any, key: Array, draws: int, share: Pointwise) -> Estimate:
     """Half the draws come from each law, so no term is a ratio of densities that can explode."""
 
     def estimate(one: NormalMixture, two: NormalMixture) -> Estimate:

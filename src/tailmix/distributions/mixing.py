@@ -53,6 +53,12 @@ class Mixing(ScalarLaw):
     def _support(self) -> tuple[float, Array]:
         return 0.0, frozen(self._peak())
 
+    def _centred(self) -> tuple[Array, Self]:
+        return jnp.zeros_like(self._peak()), self
+
+    def _has_absolute_moment(self, order: float) -> Array:
+        return self._has_moment(order)
+
     def _has_moment(self, order: Array | float) -> Array:
         p, a, b = self._gig()
         diverges = (a == 0) & (p + order >= 0) | (b == 0) & (p + order <= 0)
@@ -67,6 +73,11 @@ class Mixing(ScalarLaw):
     def variance(self) -> Array:
         """Var Y, or inf."""
         return jnp.where(self._has_moment(2), self._cumulants(2)[1], jnp.inf)
+
+    @compiled
+    def std(self) -> Array:
+        """The standard deviation of Y, or inf."""
+        return jnp.sqrt(self.variance())
 
     @compiled
     def skewness(self) -> Array:
@@ -123,8 +134,24 @@ class PointMass(Mixing):
     def _peak(self) -> Array:
         return jnp.where(self.value > 0, self.value, jnp.nan)
 
+    def _bulk(self) -> tuple[Array, Array]:
+        return self._peak(), 0 * self._peak()
+
     def mode(self) -> Array:
         return self._peak()
+
+    def entropy(self) -> Array:
+        """Zero, as `log_prob` is the log of a mass."""
+        return 0 * self._peak()
+
+    @compiled
+    def crps(self, x: Numbers) -> Array:
+        return jnp.abs(x - self._peak())
+
+    @compiled
+    def log_prob_between(self, low: Numbers, high: Numbers) -> Array:
+        inside = (low < self.value) & (self.value <= high)
+        return jnp.where(low <= high, jnp.log(inside.astype(low.dtype)), jnp.nan)
 
     @compiled
     def moment(self, order: Numbers) -> Array:

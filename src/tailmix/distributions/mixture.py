@@ -1,23 +1,24 @@
 """X = mu + gamma Y + sqrt(Y) L Z: what the scalar and multivariate GH laws share."""
 
 import abc
-import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from tailmix.distributions.checks import broadcast_shape, finite, positive, require
+from tailmix.distributions.checks import broadcast_shape, positive, require
 from tailmix.distributions.density import log_density, log_student_density
-from tailmix.distributions.dispersion import LowRank
+from tailmix.distributions.dispersion import Dispersion
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.gig_family import GIGFamily
 from tailmix.distributions.law import Law, compiled
 from tailmix.distributions.mixing import Mixing, PointMass
-from tailmix.distributions.student import by_symmetry, marked_if_student
 from tailmix.numerics.blocks import over_events
+from tailmix.numerics.elementary import epsilon, frozen, largest
 from tailmix.numerics.inputs import Numbers, Shape
 from tailmix.numerics.linalg import deviations, squared_norm
 
@@ -28,10 +29,10 @@ Gauge = Literal["peak", "mean", "delta", "b", "det"]
 
 
 class NormalMixture(Law):
-    """A normal part composed with a mixing law, whose type carries the family."""
+    """A normal part composed with a mixing law. What its family fixes is not a leaf."""
 
     mu: Array
-    gamma: Array
+    _gamma: Array | None  # None in a symmetric law
     dispersion: Any
     mixing: Mixing
     _event_rank: ClassVar[int]
@@ -81,10 +82,7 @@ class NormalMixture(Law):
     @classmethod
     def student_t(cls, mu: Numbers, dispersion: Numbers, dof: Numbers) -> Self:
         """Student's t law. `dispersion` is the squared scale, or the scale matrix."""
-        kind = jax.typeof(finite(mu, "mu"))
-        with jax.ensure_compile_time_eval():  # so that gamma is known to be zero under jit too
-            gamma = jnp.full(kind.shape, 0.0, None if kind.weak_type else kind.dtype)
-        return cls.skew_t(mu, gamma, dispersion, dof)
+        return cls.skew_t(mu, None, dispersion, dof)
 
     @classmethod
     def hyperbolic(
@@ -97,7 +95,7 @@ class NormalMixture(Law):
     @classmethod
     def normal(cls, mu: Numbers, dispersion: Numbers) -> Self:
         """The normal limit, with this mean and (co)variance."""
-        return cls(mu, jnp.zeros_like(finite(mu, "mu")), dispersion, PointMass())
+        return cls(mu, None, dispersion, PointMass())
 
     @classmethod
     def from_delta_omega(
@@ -113,8 +111,30 @@ class NormalMixture(Law):
         return cls(mu, gamma, dispersion, GIG.from_delta_omega(p, delta, omega))
 
     @property
+    def gamma(self) -> Array:
+        """The skewness parameter. It is zero, and not a leaf, if the law is `symmetric`."""
+        return jnp.zeros_like(self.mu) if self._gamma is None else self._gamma
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether the law's structure holds gamma at zero, as `gamma=None` asks."""
+        return self._gamma is None
+
+    @property
+    def _is_student(self) -> bool:
+        return self.symmetric and isinstance(self.mixing, InverseGamma)
+
+    def _mapped_gamma(self, function: Callable[[Array], Array]) -> Array | None:
+        """What to store for a linear function of gamma, which leaves a symmetric law so."""
+        return None if self._gamma is None else function(self._gamma)
+
+    def _parameters(self) -> dict[str, Any]:
+        normal = {"mu": self.mu, "gamma": self._gamma, "dispersion": self.dispersion}
+        return normal | {"mixing": self.mixing}
+
+    @property
     def event_shape(self) -> Shape:
-        return self.mu.shape[self.mu.ndim - self._event_rank :]
+        return np.shape(self.mu)[np.ndim(self.mu) - self._event_rank :]
 
     @property
     def dimension(self) -> int:
@@ -122,16 +142,19 @@ class NormalMixture(Law):
 
     def _leaf_ranks(self) -> list[int]:
         rank = self._event_rank
-        dispersion = [2, 1] if isinstance(self.dispersion, LowRank) else [2 * rank]
-        return [rank, rank, *dispersion, *self.mixing._leaf_ranks()]
+        vectors = [rank] if self.symmetric else [rank, rank]
+        structured = isinstance(self.dispersion, Dispersion)
+        dispersion = self.dispersion._leaf_ranks() if structured else [2 * rank]
+        return [*vectors, *dispersion, *self.mixing._leaf_ranks()]
 
     def __check_init__(self) -> None:
         if not isinstance(self.mixing, Mixing):
             raise ValueError(f"mixing must be a law such as GIG(p, a, b), got {self.mixing!r}")
         rank, matrix = self._event_rank, self.dispersion.shape
+        gamma = self.mu if self._gamma is None else self._gamma
         broadcast_shape(
             mu=self.mu.shape[: self.mu.ndim - rank],
-            gamma=self.gamma.shape[: self.gamma.ndim - rank],
+            gamma=gamma.shape[: gamma.ndim - rank],
             dispersion=matrix[: len(matrix) - 2 * rank],
             mixing=self.mixing.batch_shape,
         )
@@ -139,9 +162,6 @@ class NormalMixture(Law):
     def _gig_mixing(self) -> GIGFamily:
         """The mixing law, once it is known not to be a point mass."""
         return cast(GIGFamily, self.mixing)
-
-    def _simplified(self) -> Self:
-        return marked_if_student(self)
 
     def joint(self) -> "JointGH":
         """The law of (X, Y), which is an exponential family."""
@@ -154,7 +174,8 @@ class NormalMixture(Law):
         """The law of Y given X = x: a `GIG`, unless the law is normal."""
         self._check_events(x, "x")
         if isinstance(self.mixing, PointMass):
-            return self.mixing
+            shape = x.shape[: x.ndim - self._event_rank]
+            return self.mixing.broadcast_to(jnp.broadcast_shapes(shape, self.batch_shape))
         p, a, b = self.mixing._gig()
         g, q = (squared_norm(self._whiten(vector), -1) for vector in (self.gamma, x - self.mu))
         return GIG._unchecked(p - self.dimension / 2, a + g, b + q)
@@ -172,23 +193,18 @@ class NormalMixture(Law):
     @compiled
     def log_prob(self, x: Numbers) -> Array:
         self._check_events(x, "x")
+        if self.batch_shape:
+            return self._log_prob(x)
+        one_kernel = self._is_student and not self.event_shape
+        return over_events(NormalMixture._log_prob, self, x, self._event_rank, one_kernel)
 
-        def evaluate(law: Self, x: Array, student: bool) -> Array:
-            function = functools.partial(NormalMixture._log_prob, student=student)
-            if law.batch_shape:
-                return function(law, x)
-            return over_events(function, law, x, law._event_rank, student and not law.event_shape)
-
-        general, student = (functools.partial(evaluate, student=flag) for flag in (False, True))
-        return by_symmetry(general, student, self, x)
-
-    def _log_prob(self, x: Array, student: bool) -> Array:
+    def _log_prob(self, x: Array) -> Array:
         if self._event_rank:
             deviation, infinite = deviations(x, self.mu)
         else:
             deviation, infinite = jnp.where(jnp.isinf(x), 0, x - self.mu), jnp.isinf(x)
         white, d = self._whiten(deviation), self.dimension
-        if student:
+        if self._is_student:
             value = log_student_density(self.mixing._gig(), white, d)
         elif isinstance(self.mixing, PointMass):
             y = self.mixing._peak()
@@ -219,15 +235,26 @@ class NormalMixture(Law):
         return jnp.exp(1j * mu) * self.mixing._transform(1j * gamma - dispersion / 2)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return self._draw_with_mixing(key, shape)[0]
+        x = self._draw_with_mixing(key, shape)[0]
+        if not isinstance(self.mixing, GIGFamily) or self.mixing._edge < 0:
+            return x
+        # A draw that rounds to mu would have infinite density if there is a pole.
+        p, _, b = self.mixing._gig()
+        mu = frozen(self.mu)
+        on_pole = self._per_event((b == 0) & (p <= self.dimension / 2)) & (x == mu)
+        return x + jnp.where(on_pole, epsilon(x) * mu, 0)
 
     def _draw_with_mixing(self, key: Array, shape: Shape) -> tuple[Array, Array]:
         mixing_key, normal_key = jax.random.split(key)
-        y = self.mixing._draw(mixing_key, shape)
-        # A draw of Y that underflows to zero must not put an infinite slope in a gradient.
-        root = self._per_event(jnp.where(y == 0, 0, jnp.sqrt(jnp.where(y == 0, 1, y))))
-        drift = self.gamma * jnp.minimum(root, jnp.finfo(y.dtype).max)
-        return self.mu + root * (drift + self._colour(normal_key, shape)), y
+        y = self._within_reach(self.mixing._draw(mixing_key, shape))
+        root = self._per_event(jnp.sqrt(y))
+        white = self._colour(normal_key, shape)
+        x = self.mu + root * (white if self.symmetric else self.gamma * root + white)
+        return jnp.clip(x, -largest(x), largest(x)), y
+
+    @abc.abstractmethod
+    def _within_reach(self, y: Array) -> Array:
+        """Draws of Y, limited to where the type can hold the density of the X that they give."""
 
     def _tail_power(self) -> Array:
         """Each coordinate has the tail of this power of Y."""
@@ -270,6 +297,11 @@ class NormalMixture(Law):
         return jnp.where(self._has_moment(2 * self._tail_power()), self._cumulants(2)[1], jnp.inf)
 
     @compiled
+    def std(self) -> Array:
+        """The standard deviation of each coordinate, or inf."""
+        return jnp.sqrt(self.variance())
+
+    @compiled
     def skewness(self) -> Array:
         """The skewness of each coordinate, or NaN."""
         _, second, third, _ = self._rescaled(1 / self.mixing._peak())._cumulants(4, unit=True)
@@ -287,7 +319,7 @@ class NormalMixture(Law):
         return self._rescaled(positive(factor, "factor"))
 
     def _rescaled(self, factor: Array) -> Self:
-        gamma = self.gamma / self._per_event(factor)
+        gamma = self._mapped_gamma(lambda gamma: gamma / self._per_event(factor))
         dispersion = self._scaled_dispersion(1 / factor)
         return self._unchecked(self.mu, gamma, dispersion, self.mixing._scaled(factor))
 

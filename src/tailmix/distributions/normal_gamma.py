@@ -22,9 +22,11 @@ from tailmix.distributions.exponential_family import ExponentialFamily, average
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import Gamma, InverseGamma
 from tailmix.distributions.law import compiled
-from tailmix.distributions.observations import Summary, summarise
-from tailmix.numerics.elementary import common_float, frozen
-from tailmix.numerics.inputs import Numbers, Shape, is_traced
+from tailmix.distributions.observations import Summary, summarise, zero_if_unweighted
+from tailmix.numerics import compensated
+from tailmix.numerics.elementary import choose, common_float, frozen
+from tailmix.numerics.inputs import Numbers, Shape, as_numbers, is_traced
+from tailmix.numerics.placement import jit_on_any_mesh
 from tailmix.numerics.stirling import gamma_shape
 
 _at_least_minus_one = Constraint("finite and at least -1", lambda x: (x >= -1) & (x < np.inf))
@@ -43,14 +45,44 @@ class NormalGamma(ExponentialFamily):
     kappa: Array
     dof: Array
     sum_of_squares: Array
+    # What rounding has lost from those four, along a last axis. The next update adds it back, or
+    # the small steps of a long stream would vanish.
+    _lost: Array
 
     def __init__(self, location: Numbers, kappa: Numbers, dof: Numbers, variance: Numbers) -> None:
         self.location, self.kappa = finite(location, "location"), non_negative(kappa, "kappa")
         self.dof, variance = _at_least_minus_one(dof, "dof"), non_negative(variance, "variance")
         shapes = self.location.shape, self.kappa.shape, self.dof.shape, variance.shape
-        broadcast_shape(**dict(zip(("location", "kappa", "dof", "variance"), shapes, strict=True)))
+        batch = broadcast_shape(
+            **dict(zip(("location", "kappa", "dof", "variance"), shapes, strict=True))
+        )
         self.sum_of_squares = self.dof * variance
         require(self.sum_of_squares >= 0, "dof must not be negative unless variance is zero")
+        self._lost = _nothing_lost(batch, self.location, self.kappa, self.sum_of_squares)
+
+    @classmethod
+    def _from_parameters(cls, *values: Array) -> Self:
+        """From (location, kappa, dof, sum_of_squares), without checks."""
+        batch = jnp.broadcast_shapes(*map(np.shape, values))
+        return cls._unchecked(*values, _nothing_lost(batch, *values))
+
+    def _leaf_ranks(self) -> list[int]:
+        return [0, 0, 0, 0, 1]
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PARAMETERS}
+
+    def _replaced(self, **changes: Any) -> Self:
+        """A new `dof` keeps the variance, as it would in the constructor."""
+        squares = changes.pop("sum_of_squares", None)
+        if squares is None and not changes.keys() & {"dof", "variance"}:
+            squares = self.sum_of_squares
+        if "variance" not in changes:
+            changes["variance"] = 0.0 if squares is not None else self.variance
+        kept = {"location": self.location, "kappa": self.kappa, "dof": self.dof}
+        law = type(self)(**kept | changes)
+        squares = law.sum_of_squares if squares is None else non_negative(squares, "sum_of_squares")
+        return self._from_parameters(law.location, law.kappa, law.dof, squares)
 
     @classmethod
     def noninformative(cls) -> Self:
@@ -75,7 +107,7 @@ class NormalGamma(ExponentialFamily):
         """From JCSS's (m', n', s', v'). With n' = 0 the first test adds no degree of freedom."""
         n, s, v = non_negative(n, "n"), non_negative(s, "s"), non_negative(v, "v")
         law = cls(m, n, v, s * s)
-        return cls._unchecked(law.location, n, v - (n == 0), law.sum_of_squares)
+        return cls._from_parameters(law.location, n, v - (n == 0), law.sum_of_squares)
 
     def to_jcss(self) -> tuple[Array, Array, Array, Array]:
         """(m, n, s, v)."""
@@ -85,7 +117,7 @@ class NormalGamma(ExponentialFamily):
     @property
     def variance(self) -> Array:
         """The parameter: the reciprocal of the mean precision. For moments, see `covariance`."""
-        return self.sum_of_squares / self.dof
+        return self.sum_of_squares / jnp.where(self.sum_of_squares == 0, 1, self.dof)
 
     @property
     def alpha(self) -> Array:
@@ -118,35 +150,42 @@ class NormalGamma(ExponentialFamily):
         )
 
     def update(self, x: Numbers, weights: Numbers = None) -> Self:
-        """The posterior after observations along the last axis of x. Other axes are groups."""
+        """The posterior after observations along the last axis of x. Other axes are groups.
+
+        An observation of weight zero is left out, and may hold any value.
+        """
         return self._updated(summarise(x, weights))
 
     def update_from_summary(self, n: Numbers, mean: Numbers, variance: Numbers) -> Self:
         """The same from a count, a mean, and a variance whose divisor is n, not n - 1."""
-        n, variance = non_negative(n, "n"), non_negative(variance, "variance")
-        return self._updated(
-            Summary(n, finite(mean, "mean"), jnp.where(variance < 0, jnp.nan, n * variance))
-        )
+        n = non_negative(n, "n")
+        mean = finite(zero_if_unweighted(as_numbers(mean, "mean"), n), "mean")
+        variance = non_negative(zero_if_unweighted(as_numbers(variance, "variance"), n), "variance")
+        return self._updated(Summary(n, mean, jnp.where(variance < 0, jnp.nan, n * variance)))
 
-    @jax.jit
+    @jit_on_any_mesh
     def _updated(self, data: Summary) -> Self:
         self, (n, mean, squares) = common_float((self, data))
         n = jnp.where(n < 0, jnp.nan, n)
-        kappa = self.kappa + n
-        total, gap = jnp.where(kappa == 0, 1, kappa), mean - self.location
+        lost = list(jnp.moveaxis(frozen(self._lost), -1, 0))
+        total = jnp.where(self.kappa + n == 0, 1, self.kappa + n)
+        gap = (mean - self.location) - lost[0]
         # Stepping from the heavier side leaves no trace of a location that has no weight.
-        location = jnp.where(
-            n > self.kappa, mean - self.kappa / total * gap, self.location + n / total * gap
+        from_data = n > self.kappa
+        start, lost[0] = choose(from_data, (mean, 0), (self.location, lost[0]))
+        step = jnp.where(from_data, -self.kappa, n) / total * gap
+        squares += self.kappa * (n / total) * gap * gap
+        values, lost = compensated.add(
+            ([start, self.kappa, self.dof, self.sum_of_squares], lost), [step, n, n, squares]
         )
-        squares = self.sum_of_squares + squares + self.kappa * (n / total) * gap * gap
-        return self._unchecked(*jnp.broadcast_arrays(location, kappa, self.dof + n, squares))
+        return self._unchecked(*jnp.broadcast_arrays(*values), _stack(*lost))
 
     def log_marginal_likelihood(self, x: Numbers, weights: Numbers = None) -> Array:
         """The log density of the observations, with the mean and precision integrated out."""
         self._check_proper()
         return self._evidence(summarise(x, weights))
 
-    @jax.jit
+    @jit_on_any_mesh
     def _evidence(self, data: Summary) -> Array:
         """Bayes' rule at one point, where unlike a ratio of gamma functions it does not cancel."""
         posterior = self._updated(data)
@@ -158,11 +197,15 @@ class NormalGamma(ExponentialFamily):
 
     @compiled
     def precision_marginal(self) -> Gamma:
-        return Gamma._unchecked(jnp.where(self._is_proper(), self.alpha, jnp.nan), self.beta)
+        return Gamma._unchecked(self._shape_of_precision(), self.beta)
 
     @compiled
     def variance_marginal(self) -> InverseGamma:
-        return InverseGamma._unchecked(jnp.where(self._is_proper(), self.alpha, jnp.nan), self.beta)
+        return InverseGamma._unchecked(self._shape_of_precision(), self.beta)
+
+    def _shape_of_precision(self) -> Array:
+        """alpha for each law of the batch, or NaN."""
+        return jnp.broadcast_to(jnp.where(self._is_proper(), self.alpha, jnp.nan), self.batch_shape)
 
     @compiled
     def mean_marginal(self) -> GH:
@@ -181,15 +224,22 @@ class NormalGamma(ExponentialFamily):
     @compiled
     def log_prob(self, x: Numbers) -> Array:
         mean, precision = jnp.moveaxis(coordinate_vector(x, "x", "mean", "precision"), -1, 0)
-        weight = self.kappa * jnp.where((precision > 0) & (precision < jnp.inf), precision, 1)
-        normal = (jnp.log(weight / (2 * math.pi)) - weight * jnp.square(mean - self.location)) / 2
+        root = self._root_precision(
+            jnp.where((precision > 0) & (precision < jnp.inf), precision, 1)
+        )
+        score = root * (mean - self.location)
+        normal = jnp.log(root) - (math.log(2 * math.pi) + score * score) / 2
         return normal + self.precision_marginal().log_prob(jnp.where(precision == 0, -1, precision))
+
+    def _root_precision(self, precision: Array) -> Array:
+        """One over the standard deviation of the mean. The plain product could underflow."""
+        return jnp.sqrt(self.kappa) * jnp.sqrt(precision)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         first, second = jax.random.split(key)
         precision = self.precision_marginal()._draw(first, shape)
         noise = jax.random.normal(second, shape, precision.dtype)
-        return _stack(self.location + noise / jnp.sqrt(self.kappa * precision), precision)
+        return _stack(self.location + noise / self._root_precision(precision), precision)
 
     @compiled
     def mean(self) -> Array:
@@ -237,7 +287,9 @@ class NormalGamma(ExponentialFamily):
             coordinate_vector(theta, "theta", *_STATISTICS), -1, 0
         )
         location = -pull / (2 * last)
-        law = cls._unchecked(location, -2 * last, 2 * first + 1, -2 * second - pull * location)
+        law = cls._from_parameters(
+            location, -2 * last, 2 * first + 1, -2 * second - pull * location
+        )
         require(
             law._is_proper(),
             "theta is outside the domain: it must give kappa, dof and variance > 0",
@@ -251,7 +303,7 @@ class NormalGamma(ExponentialFamily):
         require(gap > 0, "no law has eta1 >= log eta2")
         require(second > first * location, "no law has eta2 * eta4 <= eta3^2")
         dof = 2 * gamma_shape(jnp.where(gap > 0, gap, jnp.nan))
-        return cls._unchecked(location, 1 / (second - first * location), dof, dof / mean)
+        return cls._from_parameters(location, 1 / (second - first * location), dof, dof / mean)
 
     @classmethod
     def maximum_likelihood(cls, x: Numbers, weights: Numbers = None, **options: Any) -> Self:
@@ -259,19 +311,30 @@ class NormalGamma(ExponentialFamily):
         x = coordinate_vector(x, "x", "mean", "precision")
         centre = frozen(average(x[..., 0], weights))  # the statistics cancel on uncentred data
         law = super().maximum_likelihood(x.at[..., 0].subtract(centre), weights, **options)
-        return cls._unchecked(law.location + centre, law.kappa, law.dof, law.sum_of_squares)
+        return cls._from_parameters(law.location + centre, law.kappa, law.dof, law.sum_of_squares)
 
     def _typical(self) -> Array:
         return _stack(self.location, 1 / self.variance)
 
     def _standardised(self, reference: Any) -> ExponentialFamily:
         location = self.location - frozen(reference.location)
-        return self._unchecked(location, self.kappa, self.dof, self.sum_of_squares)
+        return self._from_parameters(location, self.kappa, self.dof, self.sum_of_squares)
 
     def _minimal(self) -> tuple[Array, Callable[[Array], ExponentialFamily]]:
         return self.natural(), self.from_natural
 
 
+def _nothing_lost(batch: Shape, *values: Array) -> Array:
+    """Zeros in the type of the values, which stays weak if theirs is."""
+    return jnp.full((*batch, len(_PARAMETERS)), 0.0, _strong_type(values))
+
+
+def _strong_type(values: tuple[Array, ...]) -> Any:
+    weak = all(jax.typeof(value).weak_type for value in values)
+    return None if weak else jnp.result_type(*values)
+
+
+_PARAMETERS = "location", "kappa", "dof", "sum_of_squares"
 _STATISTICS = "log precision", "precision", "precision mean", "precision mean^2"
 
 

@@ -1,8 +1,7 @@
 """The count, mean and sum of squares of scalar observations."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +9,7 @@ from jax import Array
 from tailmix.distributions.checks import broadcast_shape, non_negative, require
 from tailmix.numerics.elementary import common_float, epsilon, frozen
 from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+from tailmix.numerics.placement import jit_on_any_mesh
 
 
 class Summary(NamedTuple):
@@ -18,15 +18,24 @@ class Summary(NamedTuple):
     sum_of_squares: Array  # about the mean
 
 
+def zero_if_unweighted(x: Any, weights: Array) -> Any:
+    """x with zero for a NaN or an infinity of weight zero. Host data stays on the host."""
+    if is_traced(x, weights):
+        return jnp.where((weights == 0) & ~jnp.isfinite(x), 0, x)
+    unused = (np.asarray(weights) == 0) & ~np.isfinite(np.asarray(x))
+    return np.where(unused, 0, np.asarray(x)) if unused.any() else x
+
+
 def summarise(x: Numbers, weights: Numbers = None) -> Summary:
     """Observations lie along the last axis. A scalar is one observation."""
     x = as_numbers(x, "x")
     if weights is not None:
         weights = non_negative(weights, "weights")
         broadcast_shape(x=np.shape(x), weights=weights.shape)
+        x = zero_if_unweighted(x, weights)
     if isinstance(x, np.ndarray) and x.ndim and x.size and x.dtype != jnp.result_type(x):
         # JAX is about to round x to float32, which must not cost it its spread.
-        level = x[..., :1].astype(np.float32)
+        level = _first_counted(x, weights).astype(np.float32)
         with np.errstate(invalid="ignore"):
             count, mean, squares = _two_passes(x - level, weights)
         summary = Summary(count, mean + level[..., 0], squares)
@@ -40,21 +49,32 @@ def summarise(x: Numbers, weights: Numbers = None) -> Summary:
     return summary
 
 
-@jax.jit
+def _first_counted(x: np.ndarray, weights: Array | None) -> np.ndarray:
+    """The first observation of each group that has any weight, along a last axis."""
+    if weights is None or is_traced(weights):
+        return x[..., :1]
+    x, counted = np.broadcast_arrays(x, np.asarray(weights) > 0)
+    return np.take_along_axis(x, counted.argmax(-1, keepdims=True), -1)
+
+
+@jit_on_any_mesh
 def _two_passes(x: Array, weights: Array | None) -> Summary:
     x, weights = common_float((jnp.atleast_1d(x), weights))
     if weights is not None:
         x, weights = jnp.broadcast_arrays(x, jnp.where(weights < 0, jnp.nan, weights))
 
-    def total(values: Array) -> Array:
-        return (values if weights is None else weights * values).sum(-1)
+    def weighted(values: Array) -> Array:
+        return values if weights is None else weights * values
 
     count = jnp.full(x.shape[:-1], x.shape[-1], x.dtype) if weights is None else weights.sum(-1)
     divisor = jnp.where(count == 0, 1, count)
-    rough = frozen(total(x) / divisor)
+    rough = frozen(weighted(x).sum(-1) / divisor)
     deviation = x - rough[..., None]
     # The second pass also measures the rounding of the first.
-    error, squares = total(deviation) / divisor, total(deviation * deviation)
+    error, squares = (
+        weighted(deviation).sum(-1) / divisor,
+        (weighted(deviation) * deviation).sum(-1),
+    )
     corrected = squares - count * error * error
     no_spread = corrected <= 64 * epsilon(x) * squares
     return Summary(count, rough + error, corrected - frozen(jnp.where(no_spread, corrected, 0)))

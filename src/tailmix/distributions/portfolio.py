@@ -20,7 +20,9 @@ from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.numerics.elementary import common_float, epsilon
 from tailmix.numerics.inputs import Numbers
 from tailmix.numerics.linalg import matvec
+from tailmix.numerics.placement import jit_on_any_mesh
 from tailmix.numerics.roots import increasing_root, with_slope
+from tailmix.numerics.settings import in_default_settings
 
 Measure = Literal["expected_shortfall", "value_at_risk", "variance"]
 _small_probability = Constraint("between 0 and 1/2", lambda x: (x > 0) & (x < 0.5))
@@ -32,6 +34,7 @@ class Portfolio(NamedTuple):
     risk: Array  # for expected shortfall and value at risk, a positive value is a loss
 
 
+@in_default_settings
 def minimum_risk_portfolio(
     law: MultivariateGH,
     measure: Measure = "expected_shortfall",
@@ -44,6 +47,7 @@ def minimum_risk_portfolio(
     return _checked(law, measure, tail, target_return)
 
 
+@in_default_settings
 def efficient_frontier(
     law: MultivariateGH,
     returns: Numbers,
@@ -76,7 +80,7 @@ def _risk(law: GH, tail: Array, measure: Measure) -> Array:
     return jnp.sqrt(law.variance()) if measure == "variance" else getattr(law, measure)(tail)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(jit_on_any_mesh, static=1)
 def _solve(law: MultivariateGH, tail: Array, target: Array | None, measure: Measure) -> Portfolio:
     law, tail, target = common_float((law, tail, target))
     law = law._rescaled(1 / law.mixing._peak())

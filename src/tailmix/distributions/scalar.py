@@ -1,10 +1,13 @@
 """Tail probabilities and quantiles of a scalar law, from one function for each."""
 
 import abc
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
+from tailmix.distributions.crps import ranked_probability_score
+from tailmix.distributions.interval import log_interval_probability
 from tailmix.distributions.law import Law, compiled
 from tailmix.numerics.blocks import over_lanes
 from tailmix.numerics.inputs import Numbers
@@ -25,7 +28,19 @@ class ScalarLaw(Law):
     def _support(self) -> tuple[float, Array]:
         """The lower end of the support, and a point inside it that is NaN for an invalid law."""
 
-    def _log_probability(self, x: Array, upper: bool) -> Array:
+    @abc.abstractmethod
+    def _centred(self) -> tuple[Array, Self]:
+        """The one point at which the density may not be smooth, and the law of X less that."""
+
+    @abc.abstractmethod
+    def _bulk(self) -> tuple[Array, Array]:
+        """Roughly where the mass of the centred law is, and how wide."""
+
+    @abc.abstractmethod
+    def _has_absolute_moment(self, order: float) -> Array:
+        """Whether E[|X|^order] is finite."""
+
+    def _log_probability(self, x: Array, upper: Array | bool) -> Array:
         bottom, typical = self._support()
         inside = (x > bottom) & (x < jnp.inf)
         value = self._log_tail(jnp.where(inside, x, typical), jnp.array(upper))
@@ -34,7 +49,7 @@ class ScalarLaw(Law):
             jnp.isnan(x) | jnp.isnan(typical), jnp.nan, jnp.where(inside, value, at_end)
         )
 
-    def _quantile(self, q: Array, upper: bool) -> Array:
+    def _quantile(self, q: Array, upper: Array | bool) -> Array:
         bottom, typical = self._support()
         inside, side = (q > 0) & (q < 1), (q <= 0.5) == upper
         small = jnp.where(inside, jnp.where(q <= 0.5, q, 1 - q), 0.25)
@@ -66,6 +81,22 @@ class ScalarLaw(Law):
     def sf(self, x: Numbers) -> Array:
         """P(X > x)."""
         return jnp.exp(self.log_sf(x))
+
+    @compiled
+    def log_prob_between(self, low: Numbers, high: Numbers) -> Array:
+        """log P(low < X <= high), also for a narrow interval or one far out in a tail.
+
+        Either end may be infinite. Equal ends give -inf, and low > high gives NaN.
+        """
+        return log_interval_probability(self, low, high)
+
+    @compiled
+    def crps(self, x: Numbers) -> Array:
+        """The continuous ranked probability score of an outcome x, in its units. Lower is better.
+
+        It is the integral of (cdf(t) - [t >= x])^2, which is inf unless E[sqrt|X|] is finite.
+        """
+        return ranked_probability_score(self, x)
 
     @compiled
     def icdf(self, q: Numbers) -> Array:

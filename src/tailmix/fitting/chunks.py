@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from tailmix.fitting.data import Labels, Table, read
-from tailmix.fitting.rows import Rows, add
+from tailmix.fitting.rows import Rows
+from tailmix.numerics.compensated import add
 from tailmix.numerics.kernels import Tree
 
 

@@ -9,7 +9,7 @@ from tailmix.distributions.dispersion import LowRank
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
-from tailmix.fitting.parameters import Freedom, Parameters
+from tailmix.fitting.parameters import Freedom, Parameters, Structure
 from tailmix.numerics.elementary import common_float
 from tailmix.numerics.inputs import Numbers, is_traced
 
@@ -42,7 +42,9 @@ class Family(NamedTuple):
             raise ValueError(f"needs one GH law, got {law!r}. Use vmap for a batch.")
         name = next(name for name, kind in MIXING_TYPES.items() if type(law.mixing) is kind)
         if symmetric is None:
-            symmetric = not is_traced(law.gamma) and not np.any(np.asarray(law.gamma))
+            symmetric = (
+                law.symmetric or not is_traced(law.gamma) and not np.any(np.asarray(law.gamma))
+            )
         model, _ = family_and_order(name, law.dimension, not law.event_shape, symmetric, None, None)
         return model._replace(factors=factors_of(law))
 
@@ -74,7 +76,12 @@ class Family(NamedTuple):
         return point, self.freedom(law.mixing._gig()[0], point.mu.dtype)
 
     def law_at(self, point: Parameters, freedom: Freedom) -> NormalMixture:
-        return point.law(freedom, self.mixing_type, self.scalar)
+        order = (self.d + 1) / 2 if self.name == "hyperbolic" else None
+        return point.law(freedom, Structure(self.mixing_type, self.scalar, self.symmetric, order))
+
+    def structure_from(self, law: NormalMixture) -> Structure:
+        """That of a law to start from, with a gamma that this family frees made a leaf."""
+        return Structure.of(law)._replace(symmetric=law.symmetric and self.symmetric)
 
     def starting_shape(self) -> tuple[float, float]:
         """(p, omega): moderately heavy tails, and no pole."""

@@ -25,11 +25,13 @@ from tailmix.fitting.rows import Rows, Source
 from tailmix.fitting.start import Survey, survey
 from tailmix.fitting.status import FitWarning, warn
 from tailmix.numerics.elementary import frozen
-from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.inputs import Numbers, is_traced, require_concrete
 from tailmix.numerics.kernels import on_cpu
 from tailmix.numerics.placement import on_any_mesh
+from tailmix.numerics.settings import in_default_settings
 
 
+@in_default_settings
 def fit(
     x: Numbers,
     family: str = "gh",
@@ -92,6 +94,7 @@ def fit(
     in_memory = isinstance(source, Rows)
     start, run = (_begin_eagerly, _run_eagerly) if in_memory else (_begin, em.run)
     found, problem, state = start(source, options, model.factors, length)
+    require_concrete("a fit of Chunks", "it reads them in a Python loop", problem)
     check_missing(source, model)
     check_survey(found, model, columns, options.shrinkage is not None)
     if progress or progress is None and not in_memory:
@@ -106,7 +109,7 @@ def fit(
     warn(result.status)
     if not has_gauge:
         message = f"the fitted law has no gauge {gauge!r}, so it is in the gauge 'peak'"
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warnings.warn(message, FitWarning, stacklevel=3)
     if history:
         passes = np.asarray(result.history)[: result.steps]
         return dataclasses.replace(result, history=jnp.asarray(passes))

@@ -9,6 +9,7 @@ from tailmix.distributions.gh import GH
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.fitting.data import law_and_events
 from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.settings import in_default_settings
 
 
 class GoodnessOfFit(NamedTuple):
@@ -17,6 +18,7 @@ class GoodnessOfFit(NamedTuple):
     anderson_darling: Array
 
 
+@in_default_settings
 def goodness_of_fit(law: Any, x: Numbers) -> GoodnessOfFit:
     """Compare the rows of x with a law or a fit, column by column. NaN cells are left out.
 
@@ -24,7 +26,7 @@ def goodness_of_fit(law: Any, x: Numbers) -> GoodnessOfFit:
     """
     law, x = law_and_events(law, x)
     if isinstance(law, MultivariateGH):  # the batch of its coordinates' laws
-        law = GH._unchecked(law.mu, law.gamma, law._diagonal(), law.mixing)
+        law = GH._unchecked(law.mu, law._gamma, law._diagonal(), law.mixing)
     below, above = law.log_cdf(x), law.log_sf(x)
     n = (~jnp.isnan(x)).sum(0)
     rank = jnp.arange(1, len(x) + 1).reshape(-1, *[1] * (x.ndim - 1))

@@ -15,6 +15,7 @@ from tailmix.fitting.e_step import Model, e_step
 from tailmix.fitting.families import Family
 from tailmix.fitting.fit import begin, check_missing
 from tailmix.fitting.likelihood import in_chart, remaining_gain
+from tailmix.fitting.optimizers import check_optimizer
 from tailmix.fitting.options import parse
 from tailmix.fitting.result import Fit
 from tailmix.fitting.rows import Rows
@@ -22,11 +23,14 @@ from tailmix.fitting.start import Survey
 from tailmix.fitting.status import Status, warn
 from tailmix.numerics.elementary import choose
 from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.placement import jit_on_any_mesh
+from tailmix.numerics.settings import in_default_settings
 
 _LEAST_CURVATURE = 1e-4  # a row's information in the chart, along the flattest direction expected
 _begin = jax.jit(begin, static_argnums=(2, 3))
 
 
+@in_default_settings
 def fit_gradient(
     x: Numbers,
     family: str = "gh",
@@ -41,11 +45,12 @@ def fit_gradient(
 ) -> Fit:
     """Fit by gradient steps on the mean negative log-likelihood of the rows.
 
-    `optimizer` is any optax optimiser; by default L-BFGS, or Adam with a decaying rate on
-    minibatches of `batch_size` rows drawn with `key`. Minibatch gradients are corrected by a full
-    gradient once an epoch (SVRG), so they too settle on the maximum. The fit has converged if a
-    Newton step would gain less than `tolerance` nats. Other options are those of `fit`:
-    symmetric, init, mu, p, dof, diagonal and factors.
+    `optimizer` is an optax optimiser of one flat vector; one that needs more is refused with the
+    reason. The default is L-BFGS, or Adam with a decaying rate on minibatches of `batch_size` rows
+    drawn with `key`. Minibatch gradients are corrected by a full gradient once an epoch (SVRG), so
+    they too settle on the maximum. The fit has converged if a Newton step would gain less than
+    `tolerance` nats. Other options are those of `fit`: symmetric, init, mu, p, dof, diagonal and
+    factors.
     """
     if unknown := set(options) - {"symmetric", "init", "mu", "p", "dof", "diagonal", "factors"}:
         raise TypeError(f"fit_gradient has no options {sorted(unknown)}")
@@ -58,7 +63,10 @@ def fit_gradient(
     found, problem, _ = _begin(rows, parsed, model.factors, None)
     if not is_traced(found):
         check_survey(found, model, columns, shrunk=False)
-    optimizer = optimizer or _default_optimizer(max_steps if batch_size else None)
+    if optimizer is None:
+        optimizer = _default_optimizer(max_steps if batch_size else None)
+    else:
+        check_optimizer(optimizer)
     key = jax.random.key(0) if key is None else key
     result = _descend(rows, found, problem, key, optimizer, batch_size, model, columns)
     if not is_traced(result):
@@ -84,7 +92,7 @@ class _Epoch(NamedTuple):
     steps: Array
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
+@functools.partial(jit_on_any_mesh, static=4)
 def _descend(
     rows: Rows,
     found: Survey,

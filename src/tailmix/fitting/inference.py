@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from tailmix.distributions.checks import require
+from tailmix.distributions.dispersion import structure
 from tailmix.distributions.mixture import Gauge, NormalMixture, check_gauge
 from tailmix.fitting.data import read
 from tailmix.fitting.families import Family
@@ -17,8 +18,10 @@ from tailmix.fitting.result import Fit
 from tailmix.fitting.rows import Rows
 from tailmix.fitting.tables import text_table
 from tailmix.numerics.elementary import epsilon
-from tailmix.numerics.inputs import Numbers, is_traced
+from tailmix.numerics.inputs import Numbers, has_values
 from tailmix.numerics.linalg import invert_positive, matmul, squared_norm
+from tailmix.numerics.placement import jit_on_any_mesh
+from tailmix.numerics.settings import in_default_settings
 
 
 class Inference(eqx.Module):
@@ -46,7 +49,7 @@ class Inference(eqx.Module):
         return self.estimates[..., index], self.standard_errors[..., index]
 
     def __repr__(self) -> str:
-        if is_traced(self) or self.estimates.ndim > 1:
+        if not has_values(self) or self.estimates.ndim > 1:
             return f"Inference(names={self.names})"
         columns = map(np.asarray, (self.estimates, self.standard_errors, self.on_boundary))
         rows = [
@@ -56,6 +59,7 @@ class Inference(eqx.Module):
         return text_table(("", "estimate", "standard error"), rows)
 
 
+@in_default_settings
 def inference(fit: Fit, x: Numbers, weights: Numbers = None, gauge: Gauge = "peak") -> Inference:
     """Standard errors and the covariance of a converged fit to x, with the scale of Y fixed by
     `gauge`. The dispersion is listed by its lower triangle or, if it has factors, its diagonal."""
@@ -89,12 +93,12 @@ def _names(fit: Fit) -> tuple[str, ...]:
 
 def _listed(law: NormalMixture, model: Family) -> Array:
     full = model.factors is None and not model.scalar
-    dispersion = law.dispersion[_entries(model)] if full else law._diagonal()
+    dispersion = structure(law.dispersion).dense()[_entries(model)] if full else law._diagonal()
     mixing = () if model.name == "normal" else law.mixing._gig()
     return jnp.hstack([law.mu, law.gamma, dispersion, *mixing])
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jit_on_any_mesh, static=2)
 def _observed(rows: Rows, law: NormalMixture, model: Family, gauge: Gauge) -> tuple[Array, ...]:
     law = jax.tree.map(lambda leaf: leaf.astype(rows.x.dtype), law)
     point, freedom = model.locate(law)

@@ -20,12 +20,17 @@ def outer_in(frame: Whitening) -> Callable[[Array, Array], Array]:
     return lambda left, right: frame.products(left[:, None], right[:, None])
 
 
-def m_step(point: Parameters, eta: Blocks, freedom: Freedom) -> tuple[Parameters, Array]:
-    """Equation 14, solved in the white frame of `point`. Also gives the new unit of Y."""
+def m_step(
+    point: Parameters, eta: Blocks, freedom: Freedom, mixing: Array | None = None
+) -> tuple[Parameters, Array]:
+    """Equation 14, solved in the white frame of `point`. Also gives the new unit of Y.
+
+    `mixing` replaces the first three blocks of eta as the target of the mixing law alone.
+    """
     frame = point.whitening
     mu, gamma, scatter = normal_part(eta, freedom.symmetric, freedom.fixed_mu, outer_in(frame))
     mu, gamma = frame.colour(jnp.stack([mu, gamma], axis=1)).T
-    gig = gig_argmax(eta.mixing(), freedom.order, freedom.edge)
+    gig = gig_argmax(eta.mixing() if mixing is None else mixing, freedom.order, freedom.edge)
     gig = choose(freedom.normal, freedom.gig(point.shape), gig)
     new = Parameters.from_gig(point.mu + mu, gamma, frame.fitted(scatter), gig)
     sign = jnp.where(point.shape < 0, -1, 1)[1]

@@ -1,44 +1,74 @@
 """Online EM: one M-step for each batch, on a running average of the sufficient statistics."""
 
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from tailmix.distributions.batch import over_stack
 from tailmix.distributions.checks import Constraint, positive
 from tailmix.distributions.coordinates import expectation_blocks
 from tailmix.distributions.gig import GIG
-from tailmix.fitting.data import read
+from tailmix.distributions.mixture import NormalMixture
+from tailmix.fitting.data import read_arrays
 from tailmix.fitting.e_step import Model, e_step
 from tailmix.fitting.families import Family
 from tailmix.fitting.m_step import m_step
-from tailmix.fitting.parameters import Freedom, Parameters
+from tailmix.fitting.online_tails import accelerated_mixing, off_the_normal_limit
+from tailmix.fitting.parameters import Freedom, Parameters, Structure
 from tailmix.fitting.result import Fit
 from tailmix.fitting.rows import Rows
-from tailmix.numerics.elementary import choose
-from tailmix.numerics.inputs import Numbers, as_numbers
+from tailmix.numerics import compensated
+from tailmix.numerics.elementary import choose, largest
+from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
+from tailmix.numerics.placement import jit_on_any_mesh
+from tailmix.numerics.settings import in_default_settings
 
 _share = Constraint("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
+# An infinite average would never change, and the average over any rows is finite.
+_IN_PLACE_OF_INFINITY = 100
 
 
 class OnlineState(eqx.Module):
-    point: Parameters
-    average: Parameters  # of recent points, which cancels the noise of their large steps
-    mixing: Array  # the running averages of (log y, 1 / y, y); the point implies the others
+    """The state of online EM.
+
+    `observations` is the weight of the rows taken in, with that of the start. `skipped` counts the
+    rows left out because they were infinite, or too large to square.
+    """
+
     observations: Array
+    skipped: Array
     forgetting: Array
-    freedom: Freedom
-    model: Family = eqx.field(static=True)
+    _point: Parameters  # with mu measured from the origin, so that its small steps are not lost
+    _origin: Array
+    _average: Parameters  # of recent points, which cancels the noise of their large steps
+    _lost: tuple[Parameters, Array]  # by rounding, from the average and the observations
+    _mixing: Array  # the running averages of (log y, 1 / y, y); the point implies the others
+    _freedom: Freedom
+    _structure: Structure = eqx.field(static=True)
 
     @property
+    @in_default_settings
     def dist(self) -> Any:
-        """The current estimate."""
-        return self.model.law_at(self.average, self.freedom)
+        """The current estimate, or a batch of them for a stack of states."""
+        return _estimate(self)
 
 
+@jax.jit
+def _estimate(state: OnlineState) -> NormalMixture:
+    def one(state: OnlineState) -> NormalMixture:
+        return state._average.law(state._freedom, state._structure)
+
+    return over_stack(one, state.observations.ndim)(state)
+
+
+@in_default_settings
 def online_init(
     start: Any,
     forgetting: Numbers = 1.0,
@@ -50,57 +80,101 @@ def online_init(
     The weight of a row is multiplied by `forgetting` for each row that follows it. `observations`
     is how many rows the start counts for: by default those of the fit, or 100.
     """
+    law = start.dist if isinstance(start, Fit) else start
+    model, default = Family.of(law, symmetric), 100.0
     if isinstance(start, Fit):
-        model, law, default = start.model, start.dist, start.observations
-    else:
-        model, law, default = Family.of(start, symmetric), start, 100.0
+        model, default = start.model, start.observations
     if model.factors is not None:
         raise ValueError("online EM needs a full dispersion")
+    count = positive(default if observations is None else observations, "observations")
+    return _init(law, count, _share(forgetting, "forgetting"), model)
+
+
+@jax.jit(static_argnums=3)
+def _init(law: NormalMixture, count: Array, forgetting: Array, model: Family) -> OnlineState:
     point, freedom = model.locate(law)
+    point, dtype = off_the_normal_limit(point, freedom), point.mu.dtype
     mixing = GIG._unchecked(*freedom.gig(point.shape)).expectation()
-    # An infinite average would never change, and the average over any rows is finite.
-    mixing = jnp.where(jnp.isinf(mixing), 100, mixing)
-    numbers = (
-        positive(default if observations is None else observations, "observations"),
-        _share(forgetting, "forgetting"),
-    )
-    count, forgetting = (x.astype(mixing.dtype) for x in numbers)
+    count = count.astype(dtype)
     return OnlineState(
-        point, point, mixing, count, forgetting, jax.tree.map(jnp.asarray, freedom), model
+        observations=count,
+        skipped=jnp.zeros((), jnp.int32),
+        forgetting=forgetting.astype(dtype),
+        _point=point._replace(mu=jnp.zeros_like(point.mu)),
+        _origin=point.mu,
+        _average=point,
+        _lost=jax.tree.map(jnp.zeros_like, (point, count)),
+        _mixing=jnp.where(jnp.isinf(mixing), _IN_PLACE_OF_INFINITY, mixing),
+        _freedom=freedom,
+        _structure=model.structure_from(law),
     )
 
 
+@in_default_settings
 def online_step(state: OnlineState, x: Numbers, weights: Numbers = None) -> OnlineState:
-    """Take in one row, or a batch of them. This is a pure function, for use under `lax.scan`."""
-    x, model = as_numbers(x, "x"), state.model
-    if jnp.ndim(x) == (0 if model.scalar else 1):
+    """Take in one row, or a batch of them. This is a pure function, for use under `lax.scan`.
+
+    NaN marks a missing cell. A row that is infinite is left out, and counted in `skipped`.
+    """
+    if state.observations.ndim:
+        raise ValueError("state is a stack of states; use vmap to step each of them")
+    x, d = as_numbers(x, "x"), len(state._origin)
+    if np.ndim(x) == (0 if state._structure.scalar else 1):
         x, weights = jnp.asarray(x)[None], None if weights is None else jnp.reshape(weights, 1)
-    rows = read(x, weights, pad=False).rows
-    if rows.x.shape[1] != model.d:
-        raise ValueError(f"x has {rows.x.shape[1]} columns, but the law has {model.d}")
-    return _step(state, jax.tree.map(lambda leaf: leaf.astype(state.mixing.dtype), rows))
+    x, weights = read_arrays(x, weights)
+    if (columns := math.prod(x.shape[1:])) != d:
+        raise ValueError(f"x has {columns} columns, but the law has {d}")
+    missing = None if is_traced(x) else bool(np.isnan(x).any())
+    return _step(state, x, weights, missing)
 
 
-@jax.jit
-def _step(state: OnlineState, rows: Rows) -> OnlineState:
-    point, freedom, d = state.point, state.freedom, state.model.d
-    sums = rows.total(e_step, Model.at(point, freedom, degree=1), missing=rows.missing)
-    seen = state.observations + sums.weight
+def _usable_rows(state: OnlineState, x: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The rows about the origin and their weights, with zero for a bad row, and how many were."""
+    x, weights = x.reshape(len(x), -1) - state._origin, weights.astype(state._origin.dtype)
+    reach = largest(weights) ** 0.4 * jnp.exp(state._point.whitening.log_scale)
+    bad = (jnp.abs(x) > reach).any(1) | ~((weights >= 0) & (weights < jnp.inf))
+    skipped = (bad & (weights != 0)).sum(dtype=jnp.int32)
+    return jnp.where(bad[:, None], 0, x).astype(weights.dtype), jnp.where(bad, 0, weights), skipped
+
+
+@functools.partial(jit_on_any_mesh, static=1)
+def _step(state: OnlineState, x: Array, weights: Array, missing: bool | None) -> OnlineState:
+    point, freedom, d = state._point, state._freedom, len(state._origin)
+    x, weights, skipped = _usable_rows(state, x, weights)
+    model = Model.at(point, freedom, degree=1)
+    sums = Rows(x, weights, missing).total(e_step, model, missing=missing)
+    weight = jnp.where(sums.weight == 0, 1, sums.weight)
+    seen = state.observations + weight
     # EM moves slowly in the tail parameters, so a plain mean of all rows would leave them near
     # their start. The window therefore grows more slowly than the count.
     window = jnp.maximum(seen**0.7, jnp.minimum(seen, 100 + 20 * d))
-    share = -jnp.expm1(sums.weight * jnp.minimum(-1 / window, jnp.log(state.forgetting)))
+    share = -jnp.expm1(weight * jnp.minimum(-1 / window, jnp.log(state.forgetting)))
 
     skew = point.whitening.whiten(point.gamma[None])[:, 0]
-    mixing = jnp.where(freedom.normal, jnp.array([0, 1, 1], skew.dtype), state.mixing)
+    mixing = jnp.where(freedom.normal, jnp.array([0, 1, 1], skew.dtype), state._mixing)
     old = expectation_blocks(mixing, 0 * skew, skew, jnp.eye(d, dtype=skew.dtype))
-    eta = jax.tree.map(lambda x, total: x + share * (total / sums.weight - x), old, sums.statistics)
-    new, unit = m_step(point, eta, freedom)
-    mixing = jnp.stack([eta.log_y - jnp.log(unit), eta.inv_y * unit, eta.y / unit])
+    change = jax.tree.map(lambda x, total: share * (total / weight - x), old, sums.statistics)
+    log_y, inv_y, y = mixing = accelerated_mixing(mixing, change.mixing(), point, freedom)
+    new, unit = m_step(point, jax.tree.map(jnp.add, old, change), freedom, mixing)
 
-    recent = jnp.where(state.forgetting < 1, 1, jnp.minimum(3 * sums.weight / seen, 1))
-    average = jax.tree.map(lambda x, y: x + recent * (y - x), state.average, new)
-    updated = dataclasses.replace(
-        state, point=new, average=average, mixing=mixing, observations=seen
+    origin, rest = compensated.add((state._origin, 0 * new.mu), new.mu)
+    recent = jnp.where(state.forgetting < 1, 1, jnp.minimum(3 * weight / seen, 1))
+    gaps = jax.tree.map(jnp.subtract, new._replace(mu=origin), state._average)
+    steps = jax.tree.map(lambda gap, lost: recent * (gap - lost), gaps, state._lost[0])
+    (average, seen), lost = compensated.add(
+        ((state._average, state.observations), state._lost), (steps, weight)
     )
-    return choose(sums.weight == 0, state, updated)
+    updated = dataclasses.replace(
+        state,
+        observations=seen,
+        _point=new._replace(mu=rest),
+        _origin=origin,
+        _average=average,
+        _lost=lost,
+        _mixing=jnp.stack([log_y - jnp.log(unit), inv_y * unit, y / unit]),
+    )
+    # A row on a pole of the density, or one that dwarfs all before it, leaves no finite M-step.
+    failed = ~jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(new)))
+    skipped += jnp.where(failed, (weights > 0).sum(dtype=jnp.int32), 0)
+    state = choose(failed | (sums.weight == 0), state, updated)
+    return dataclasses.replace(state, skipped=state.skipped + skipped)

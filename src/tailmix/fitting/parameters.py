@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.density import Triple
+from tailmix.distributions.dispersion import Cholesky
 from tailmix.distributions.gh import GH
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
@@ -44,6 +45,26 @@ class Freedom(NamedTuple):
         )
 
 
+class Structure(NamedTuple):
+    """What a law holds in its pytree structure, and not in its leaves."""
+
+    mixing_type: Any
+    scalar: bool
+    symmetric: bool
+    order: float | None = None  # the p of a FixedOrderGIG
+    cholesky: bool = False
+
+    @staticmethod
+    def of(law: NormalMixture) -> "Structure":
+        return Structure(
+            mixing_type=type(law.mixing),
+            scalar=not law.event_shape,
+            symmetric=law.symmetric,
+            order=getattr(law.mixing, "_static_p", None),
+            cholesky=isinstance(law.dispersion, Cholesky),
+        )
+
+
 class Parameters(NamedTuple):
     """A GH law in the gauge where log Y peaks at zero.
 
@@ -74,15 +95,20 @@ class Parameters(NamedTuple):
             return Parameters(mu + gamma * y, 0 * gamma, frame.scaled(jnp.log(y)), shape)
         return Parameters.from_gig(mu, gamma, frame, law.mixing._gig())
 
-    def law(self, freedom: Freedom, mixing_type: Any, scalar: bool) -> NormalMixture:
-        if mixing_type is PointMass:
+    def law(self, freedom: Freedom, structure: Structure) -> NormalMixture:
+        if structure.mixing_type is PointMass:
             mixing = PointMass._unchecked(jnp.ones((), self.mu.dtype))
         else:
-            mixing = mixing_type._from_gig(*freedom.gig(self.shape))
-        dispersion = self.whitening.dispersion()
-        if scalar:
-            return GH._unchecked(self.mu[0], self.gamma[0], dispersion[0, 0], mixing)
-        return MultivariateGH._unchecked(self.mu, self.gamma, dispersion, mixing)
+            p, a, b = freedom.gig(self.shape)
+            order = p if structure.order is None else structure.order
+            mixing = structure.mixing_type._from_gig(order, a, b)
+        frame, gamma = self.whitening, None if structure.symmetric else self.gamma
+        dispersion = (
+            Cholesky._unchecked(frame.factor()) if structure.cholesky else frame.dispersion()
+        )
+        if structure.scalar:
+            return GH._unchecked(*jax.tree.map(jnp.squeeze, (self.mu, gamma, dispersion)), mixing)
+        return MultivariateGH._unchecked(self.mu, gamma, dispersion, mixing)
 
     def moved(self, change: "Parameters", freedom: Freedom) -> "Parameters":
         """A chart about this point, in which the information is of order one in every direction."""

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tailmix.distributions.dispersion import structure
+from tailmix.distributions.dispersion import as_matrix
 from tailmix.distributions.gig import GIG
 from tailmix.distributions.mixing import PointMass
 from tailmix.fitting.em import Problem
@@ -14,7 +14,7 @@ from tailmix.fitting.rows import Source
 from tailmix.fitting.shrinkage import Shrinkage
 from tailmix.fitting.start import Survey
 from tailmix.numerics.elementary import asinh, choose, is_double, sinh
-from tailmix.numerics.linalg import cholesky, matmul
+from tailmix.numerics.linalg import matmul
 
 
 def pose(source: Source, survey: Survey, options: Options) -> Problem:
@@ -69,7 +69,7 @@ def shrinkage_prior(source: Source, survey: Survey, options: Options) -> Shrinka
     if (target := options.target) is not None:
         target = target._rescaled(1 / target.mixing._peak())
         mu, gamma = jnp.atleast_1d(target.mu, target.gamma)
-        root = cholesky(jnp.atleast_2d(structure(target.dispersion).dense()))
+        root = as_matrix(target.dispersion).factor()
         constant = isinstance(target.mixing, PointMass)
         mixing = jnp.array([0, 1, 1], mu.dtype) if constant else target.mixing.expectation()
         return Shrinkage(options.shrinkage, mu, gamma, root, mixing)

@@ -1,24 +1,30 @@
 """What a fit returns."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tailmix.distributions.batch import along_first_axis, take
 from tailmix.distributions.mixing import PointMass
 from tailmix.fitting.data import Labels
 from tailmix.fitting.families import Family
 from tailmix.fitting.status import Status
 from tailmix.fitting.tables import text_table
-from tailmix.numerics.inputs import is_traced
+from tailmix.numerics.inputs import Shape, has_values
 
 _MOST_COLUMNS_SHOWN = 30
 
 
 class Fit(eqx.Module):
-    """A fitted law, with how the fit went. It is a pytree, so `vmap` gives a batch of fits."""
+    """A fitted law, with how the fit went. It is a pytree, so `vmap` gives a batch of fits.
+
+    `fit[index]` is part of such a batch, by any NumPy index on `batch_shape`.
+    """
 
     dist: Any
     log_likelihood: Array  # the weighted total
@@ -29,6 +35,18 @@ class Fit(eqx.Module):
     history: Array | None
     model: Family = eqx.field(static=True)
     columns: Labels = eqx.field(static=True)
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of a batch of fits; () for one."""
+        return np.shape(self.status_code)
+
+    def __getitem__(self, index: Any) -> Self:
+        batch = self.batch_shape
+        return take(self, [batch] * len(jax.tree.leaves(self)), batch, index)
+
+    def __iter__(self) -> Iterator[Self]:
+        return along_first_axis(self, self.batch_shape)
 
     @property
     def family(self) -> str:
@@ -42,7 +60,7 @@ class Fit(eqx.Module):
     def status(self) -> Any:
         """A `Status`. When traced or batched, an integer array that compares equal to one."""
         code = self.status_code
-        return code if is_traced(code) or code.ndim else Status(int(code))
+        return Status(int(code)) if has_values(code) and not np.ndim(code) else code
 
     @property
     def converged(self) -> Any:
@@ -58,8 +76,8 @@ class Fit(eqx.Module):
         return self.parameter_count * jnp.log(self.observations) - 2 * self.log_likelihood
 
     def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.status_code):
-            return f"Fit(family={self.family!r}, batch shape {np.shape(self.status_code)})"
+        if not has_values(self) or self.batch_shape:
+            return f"Fit(family={self.family!r}, batch shape {self.batch_shape})"
         law, d = self.dist, self.model.d
         missing = f", {self.missing_cells:.0f} cells missing" if self.missing_cells else ""
         lines = [

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from tailmix.numerics.blocks import block_starts
+from tailmix.numerics.compensated import add
 from tailmix.numerics.kernels import Tree, on_cpu
 
 
@@ -61,15 +62,3 @@ class Rows(eqx.Module):
 
     def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
         return lax.while_loop(going, body, state)
-
-
-def add(sums: tuple[Tree, Tree], terms: Tree) -> tuple[Tree, Tree]:
-    """Kahan's summation, on (total, what rounding has lost from it). The error does not grow with
-    the number of blocks."""
-    terms = jax.tree.map(jnp.add, terms, sums[1])
-    total = jax.tree.map(jnp.add, sums[0], terms)
-
-    def lost(old: Array, term: Array, new: Array) -> Array:
-        return jnp.where(jnp.isfinite(new), term - (new - old), 0).astype(new.dtype)
-
-    return total, jax.tree.map(lost, sums[0], terms, total)

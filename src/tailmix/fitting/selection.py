@@ -14,7 +14,8 @@ from tailmix.fitting.fit import fit
 from tailmix.fitting.result import Fit
 from tailmix.fitting.status import FitWarning, Status
 from tailmix.fitting.tables import text_table
-from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.inputs import Numbers, require_concrete
+from tailmix.numerics.settings import in_default_settings
 
 
 class Selection(NamedTuple):
@@ -57,6 +58,8 @@ def select(
             fit(x, name, **options)
             for name in ([families] if isinstance(families, str) else families)
         ]
+    reason = "its ranking depends on values. Call fit for each family and compare their aic or bic"
+    require_concrete("select", reason, fits)
     ranking = sorted((f for f in fits if f.converged), key=lambda f: float(getattr(f, criterion)))
     return Selection(ranking, [f for f in fits if not f.converged], criterion)
 
@@ -67,6 +70,7 @@ class LikelihoodRatio(NamedTuple):
     p_value: Array
 
 
+@in_default_settings
 def likelihood_ratio_test(restricted: Fit, full: Fit) -> LikelihoodRatio:
     """Test a fit against a wider one to the same data.
 

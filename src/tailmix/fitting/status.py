@@ -67,4 +67,4 @@ _ADVICE = {
 def warn(status: Status) -> None:
     """Tell the caller of a fitting function what a status other than convergence means."""
     if status != Status.CONVERGED:
-        warnings.warn(f"fit status is '{status}': {_ADVICE[status]}", FitWarning, stacklevel=3)
+        warnings.warn(f"fit status is '{status}': {_ADVICE[status]}", FitWarning, stacklevel=4)

@@ -6,41 +6,49 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from tailmix.distributions.batch import over_stack
 from tailmix.distributions.joint import JointGH
-from tailmix.distributions.law import Law, field_names
+from tailmix.distributions.law import Law
 from tailmix.distributions.mixture import NormalMixture
+from tailmix.distributions.record import field_names
 from tailmix.fitting.families import Family
-from tailmix.fitting.parameters import Freedom, Parameters
+from tailmix.fitting.parameters import Freedom, Parameters, Structure
 from tailmix.numerics.elementary import common_float
+from tailmix.numerics.settings import in_default_settings
 
 
 class MixtureChart(eqx.Module):
     anchor: Parameters
     freedom: Freedom
-    model: Family = eqx.field(static=True)
+    structure: Structure = eqx.field(static=True)
 
+    @in_default_settings
     def __call__(self, parameters: Parameters) -> NormalMixture:
-        return self.model.law_at(self.anchor.moved(parameters, self.freedom), self.freedom)
+        def one(chart: MixtureChart, parameters: Parameters) -> NormalMixture:
+            return chart.anchor.moved(parameters, chart.freedom).law(chart.freedom, chart.structure)
+
+        return over_stack(one, self.anchor.mu.ndim - 1)(self, parameters)
 
 
 class FieldChart(eqx.Module):
-    """For a law whose fields are each either any real number or positive."""
+    """For a law whose parameters are each either any real number or positive."""
 
     anchor: Any
 
+    @in_default_settings
     def __call__(self, parameters: dict[str, Any]) -> Law:
-        law, values = self.anchor, []
-        for name in field_names(type(law)):
-            value, change = getattr(law, name), parameters[name]
+        law, values = self.anchor, {}
+        for name, change in parameters.items():
+            value = getattr(law, name)
             if name == "p":
-                change *= law._order is None
                 edge = (law.a == 0) | (law.b == 0)  # on which p must keep its sign
-                values.append(jnp.where(edge, value * jnp.exp(change), value + change))
+                values[name] = jnp.where(edge, value * jnp.exp(change), value + change)
             elif name == "location":
-                values.append(value + change * jnp.sqrt(law.variance))
+                values[name] = value + change * jnp.sqrt(law.variance)
             else:
-                values.append(value * jnp.exp(change))
-        return law._unchecked(*values)
+                values[name] = value * jnp.exp(change)
+        fields = vars(law) | values
+        return law._unchecked(*(fields[name] for name in field_names(type(law))))
 
 
 class JointChart(eqx.Module):
@@ -49,10 +57,12 @@ class JointChart(eqx.Module):
     marginal: MixtureChart
     unit: Any
 
+    @in_default_settings
     def __call__(self, parameters: tuple[Parameters, Any]) -> JointGH:
         return self.marginal(parameters[0])._rescaled(self.unit * jnp.exp(parameters[1])).joint()
 
 
+@in_default_settings
 def unconstrain(law: Law, symmetric: bool | None = None) -> tuple[Any, Any]:
     """(parameters, constrain), where constrain(parameters) is `law`.
 
@@ -69,6 +79,8 @@ def unconstrain(law: Law, symmetric: bool | None = None) -> tuple[Any, Any]:
     if isinstance(law, NormalMixture):
         model = Family.of(law, symmetric)
         anchor, freedom = model.locate(law)
-        return jax.tree.map(jnp.zeros_like, anchor), MixtureChart(anchor, freedom, model)
-    fields = field_names(type(law))
+        return jax.tree.map(jnp.zeros_like, anchor), MixtureChart(
+            anchor, freedom, model.structure_from(law)
+        )
+    fields = [name for name in field_names(type(law)) if not name.startswith("_")]
     return {name: jnp.zeros_like(getattr(law, name)) for name in fields}, FieldChart(law)

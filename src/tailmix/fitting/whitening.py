@@ -4,12 +4,12 @@ Each maps x - mu to a white vector, whose squared length is the Mahalanobis dist
 statistics in that frame, where they are of order one whatever the units of the data.
 """
 
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from tailmix.distributions.dispersion import Diagonal, Dispersion, LowRank
+from tailmix.distributions.dispersion import Diagonal, Dispersion, LowRank, as_matrix
 from tailmix.numerics.linalg import cholesky, diagonal, invert_lower, matmul
 
 
@@ -20,17 +20,16 @@ class FullWhitening(NamedTuple):
     lower: Array
 
     @classmethod
-    def of(cls, dispersion: Array) -> Self:
-        return cls.from_matrix(invert_lower(cholesky(dispersion)))
-
-    @classmethod
     def from_matrix(cls, matrix: Array) -> Self:
         pivots = diagonal(matrix)
-        return cls(-jnp.log(pivots), jnp.tril(matrix / pivots[:, None], -1))
+        return cls(-jnp.log(jnp.abs(pivots)), jnp.tril(matrix / pivots[:, None], -1))
 
     def matrix(self) -> Array:
         unit = jnp.tril(self.lower, -1) + jnp.eye(len(self.lower), dtype=self.lower.dtype)
         return unit * jnp.exp(-self.log_scale)[:, None]
+
+    def factor(self) -> Array:
+        return jnp.tril(invert_lower(self.matrix()))
 
     def dispersion(self) -> Array:
         root = invert_lower(self.matrix())
@@ -149,4 +148,4 @@ Whitening = FullWhitening | FactorWhitening
 def whitening_of(dispersion: Array | Dispersion) -> Whitening:
     if isinstance(dispersion, LowRank):
         return FactorWhitening.of(dispersion)
-    return FullWhitening.of(jnp.atleast_2d(cast(Array, dispersion)))
+    return FullWhitening.from_matrix(invert_lower(as_matrix(dispersion).factor()))

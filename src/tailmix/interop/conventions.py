@@ -13,8 +13,10 @@ from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.numerics.inputs import Numbers
+from tailmix.numerics.settings import in_default_settings
 
 
+@in_default_settings
 def from_alpha_beta(
     lambda_: Numbers, alpha: Numbers, beta: Numbers, delta: Numbers, mu: Numbers
 ) -> GH:
@@ -25,6 +27,7 @@ def from_alpha_beta(
     return GH(mu, beta, 1.0, GIG(lambda_, (alpha - beta) * (alpha + beta), delta * abs(delta)))
 
 
+@in_default_settings
 def to_alpha_beta(law: GH) -> dict[str, Array]:
     """The arguments of `from_alpha_beta`."""
     if not isinstance(law, GH):
@@ -35,6 +38,7 @@ def to_alpha_beta(law: GH) -> dict[str, Array]:
     return {"lambda_": p, "alpha": alpha, "beta": beta, "delta": delta, "mu": law.mu}
 
 
+@in_default_settings
 def from_chi_psi(
     lambda_: Numbers, chi: Numbers, psi: Numbers, mu: Numbers, sigma: Numbers, gamma: Numbers
 ) -> NormalMixture:
@@ -42,6 +46,7 @@ def from_chi_psi(
     return _ghyp_law(mu, sigma, gamma, GIG(lambda_, psi, chi))
 
 
+@in_default_settings
 def to_chi_psi(law: NormalMixture) -> dict[str, Array]:
     """The arguments of `from_chi_psi`."""
     p, a, b = _gig(law)
@@ -49,6 +54,7 @@ def to_chi_psi(law: NormalMixture) -> dict[str, Array]:
     return {"lambda_": p, "chi": b, "psi": a, "mu": law.mu, "sigma": sigma, "gamma": law.gamma}
 
 
+@in_default_settings
 def from_alpha_bar(
     lambda_: Numbers, alpha_bar: Numbers, mu: Numbers, sigma: Numbers, gamma: Numbers
 ) -> NormalMixture:
@@ -59,6 +65,7 @@ def from_alpha_bar(
     return _ghyp_law(mu, sigma, gamma, mixing._scaled(1 / mixing.mean()))
 
 
+@in_default_settings
 def to_alpha_bar(law: NormalMixture) -> dict[str, Array]:
     """The arguments of `from_alpha_bar`. The law must have a finite E[Y]."""
     values = to_chi_psi(law.in_gauge("mean"))

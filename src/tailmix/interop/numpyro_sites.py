@@ -1,17 +1,26 @@
 """Laws as NumPyro distributions."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from numpyro import distributions
 from numpyro.distributions import Delta, Distribution, biject_to, constraints
 from numpyro.distributions.transforms import ParameterFreeTransform
 from numpyro.distributions.util import validate_sample
 
+from tailmix.distributions.divergences import comparable, kl_divergence
+from tailmix.distributions.gh import GH
+from tailmix.distributions.gig import Gamma, InverseGamma
 from tailmix.distributions.joint import JointGH
 from tailmix.distributions.law import Law
 from tailmix.distributions.mixing import Mixing, PointMass
 from tailmix.distributions.mixture import NormalMixture
+from tailmix.distributions.normal_gamma import NormalGamma
+from tailmix.interop.numpyro_limits import Censored, Truncated
+from tailmix.numerics.inputs import Numbers
 
 
 class _EndsPositive(constraints.ParameterFreeConstraint):
@@ -59,6 +68,19 @@ class Site(Distribution):
         super().__init__(law.batch_shape, event_shape, validate_args=validate_args)
 
     @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """Read from the leaves, because `vmap` and NumPyro's `scan` add axes to them."""
+        return self.law.batch_shape
+
+    def truncated(self, low: Numbers = -math.inf, high: Numbers = math.inf) -> Distribution:
+        """The law given low < X <= high."""
+        return Truncated(self.law, low, high)
+
+    def censored(self, low: Numbers = -math.inf, high: Numbers = math.inf) -> Distribution:
+        """The law of clip(X, low, high), which puts the mass of each tail on its limit."""
+        return Censored(self.law, low, high)
+
+    @property
     def support(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
         if isinstance(self.law, NormalMixture):
             return constraints.real_vector if self.event_shape else constraints.real
@@ -93,7 +115,13 @@ class Site(Distribution):
 
     @property
     def variance(self) -> Array:
+        if isinstance(self.law, NormalGamma):  # whose `variance` is a parameter
+            return jnp.diagonal(self.law.covariance(), axis1=-2, axis2=-1)
         return self._method("variance")()
+
+    @property
+    def mode(self) -> Array:
+        return self._method("mode")()
 
     def entropy(self) -> Array:
         return self._method("entropy")()
@@ -101,8 +129,39 @@ class Site(Distribution):
     def cdf(self, value: Any) -> Array:
         return self._method("cdf")(value)
 
+    def log_cdf(self, value: Any) -> Array:
+        return self._method("log_cdf")(value)
+
     def icdf(self, q: Any) -> Array:
         return self._method("icdf")(q)
+
+
+# NumPyro's own laws that have a counterpart here, so that either can be a guide for the other.
+_COUNTERPARTS: dict[Any, Callable[[Any], Law]] = {
+    Site: lambda site: site.law,
+    distributions.Normal: lambda d: GH.normal(d.loc, d.scale**2),
+    distributions.StudentT: lambda d: GH.student_t(d.loc, d.scale**2, d.df),
+    distributions.Cauchy: lambda d: GH.student_t(d.loc, d.scale**2, 1.0),
+    distributions.Laplace: lambda d: GH.variance_gamma(d.loc, None, 2 * d.scale**2, 1.0),
+    distributions.Gamma: lambda d: Gamma(d.concentration, d.rate),
+    distributions.Exponential: lambda d: Gamma(1.0, d.rate),
+    distributions.InverseGamma: lambda d: InverseGamma(d.concentration, d.rate),
+}
+
+
+def _kl_divergence(one: Distribution, two: Distribution) -> Array:
+    laws = [
+        next(convert(d) for kind, convert in _COUNTERPARTS.items() if isinstance(d, kind))
+        for d in (one, two)
+    ]
+    if not comparable(*laws):  # NumPyro's ELBOs then fall back on draws
+        raise NotImplementedError("these laws have no exact KL divergence")
+    return kl_divergence(*laws)
+
+
+for _kind in _COUNTERPARTS:
+    distributions.kl_divergence.add((Site, _kind), _kl_divergence)  # pyright: ignore
+    distributions.kl_divergence.add((_kind, Site), _kl_divergence)  # pyright: ignore
 
 
 def site(law: Law) -> Distribution:

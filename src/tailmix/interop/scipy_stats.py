@@ -13,8 +13,11 @@ from tailmix.distributions.gig_family import GIGFamily
 from tailmix.distributions.law import Law
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.multivariate import MultivariateGH
+from tailmix.numerics.inputs import require_concrete
+from tailmix.numerics.settings import in_default_settings
 
 
+@in_default_settings
 def from_scipy(frozen: Any) -> Law:
     """Convert genhyperbolic, norminvgauss, t, norm, geninvgauss, gamma, invgamma, invgauss,
     multivariate_t or multivariate_normal."""
@@ -61,12 +64,14 @@ _STANDARD: dict[str, Any] = {
 }
 
 
+@in_default_settings
 def to_scipy(law: Law) -> Any:
     """The most specific frozen distribution of `scipy.stats` that equals this law."""
     stats: Any = importlib.import_module("scipy.stats")  # SciPy is not imported until it is used
 
     if not isinstance(law, GIGFamily | GH | MultivariateGH):
         raise ValueError(f"SciPy has no counterpart of {type(law).__name__}")
+    require_concrete("to_scipy", "SciPy needs values", law)
     mixing = law if isinstance(law, GIGFamily) else law.mixing
     p, a, b = (np.asarray(x, float) for x in mixing._gig())
     if isinstance(law, GIGFamily):
@@ -78,7 +83,11 @@ def to_scipy(law: Law) -> Any:
             raise ValueError("SciPy cannot hold a batch with only some laws on a boundary")
         return stats.geninvgauss(p, np.sqrt(a * b), scale=np.sqrt(b / a))
 
-    values = law.mu, law.gamma, structure(law.dispersion).dense()
+    values = (
+        law.mu,
+        law.gamma,
+        structure(law.dispersion).dense() if law.event_shape else law.dispersion,
+    )
     mu, gamma, sigma = jax.tree.map(lambda x: np.asarray(x, float), values)
     if isinstance(mixing, PointMass):
         mean, covariance = np.asarray(law.mean(), float), np.asarray(law.covariance(), float)

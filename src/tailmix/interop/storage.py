@@ -16,20 +16,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailmix.distributions.dispersion import Diagonal, LowRank
+from tailmix.distributions.dispersion import Cholesky, Diagonal, LowRank
 from tailmix.distributions.gh import GH
 from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
 from tailmix.distributions.joint import JointGH
-from tailmix.distributions.law import Law, Record, field_names
+from tailmix.distributions.law import Law
 from tailmix.distributions.mixing import PointMass
 from tailmix.distributions.multivariate import MultivariateGH
 from tailmix.distributions.normal_gamma import NormalGamma
+from tailmix.distributions.record import Record, field_names
 from tailmix.fitting.families import Family
 from tailmix.fitting.result import Fit
+from tailmix.interop.migrations import upgraded
+from tailmix.numerics.inputs import require_concrete
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MIXING = GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian, PointMass
-_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Diagonal, LowRank, Fit, Family
+_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Cholesky, Diagonal, LowRank, Fit, Family
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in _MIXING + _OTHERS}
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -52,11 +55,17 @@ def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
         raise ValueError(
             f"can save only a law or a fit of this library, got {type(value).__name__}"
         )
+    require_concrete("save", "it writes values to a file", value)
     arrays: dict[str, Any] = {}
 
     def describe(node: Any) -> Any:
         if type(node) in _TYPES.values():
-            fields = {name: describe(getattr(node, name)) for name in _saved_names(type(node))}
+            fields = {
+                name.lstrip("_"): getattr(node, name)
+                if name == "_static_p"
+                else describe(getattr(node, name))
+                for name in _saved_names(type(node))
+            }
             return {"type": type(node).__name__, "fields": fields}
         if isinstance(node, jax.Array | np.ndarray | np.generic | float):
             array = np.asarray(node)
@@ -108,13 +117,15 @@ def load(path: str | os.PathLike[str], *, to_float32: bool = False) -> Any:
             array = arrays[node["array"]].astype(jnp.dtype(node["dtype"]))
             if to_float32 and array.dtype == np.float64:
                 return jnp.asarray(array.astype(np.float32))
-            weak = node["weak"] and array.ndim == 0 and jnp.result_type(array.item()) == array.dtype
-            return jnp.asarray(array.item() if weak else array)
+            weak = node["weak"] and jnp.result_type(float) == array.dtype
+            if weak and len(np.unique(array)) == 1:  # a Python number, perhaps broadcast
+                return jnp.full(array.shape, array.flat[0].item())
+            return jnp.asarray(array)
         kind = _TYPES[node["type"]]
-        values = [build(node["fields"][name]) for name in _saved_names(kind)]
+        values = [build(node["fields"][name.lstrip("_")]) for name in _saved_names(kind)]
         return kind._unchecked(*values) if issubclass(kind, Record) else kind(*values)
 
     try:
-        return build(manifest["value"])
+        return build(upgraded(manifest, arrays))
     except _DAMAGE as error:
         raise ValueError(f"{damaged}: {error!r}") from None

@@ -14,6 +14,7 @@ from tailmix.numerics.inputs import Numbers, as_numbers
 from tailmix.numerics.jet import cumulants, indices, value_with_jet
 from tailmix.numerics.peak import Peak
 from tailmix.numerics.placement import on_any_mesh
+from tailmix.numerics.settings import in_default_settings
 from tailmix.numerics.summary import summary
 
 # The exponent at the peak, v asinh(v / z) - sqrt(v^2 + z^2), is zero at z / v = 0.6627434...
@@ -23,6 +24,7 @@ _ZERO_RATIO = 0.625 + _ZERO_RATIO_REST
 _ZERO_CURVATURE = math.hypot(1, _ZERO_RATIO)
 
 
+@in_default_settings
 def log_kv(v: Numbers, z: Numbers) -> Array:
     """log K_v(z) for any real order v, differentiable to any order in both arguments.
 
@@ -31,6 +33,7 @@ def log_kv(v: Numbers, z: Numbers) -> Array:
     return _log_kv(as_numbers(v, "v"), as_numbers(z, "z"))
 
 
+@in_default_settings
 def log_kve(v: Numbers, z: Numbers) -> Array:
     """log K_v(z) + z, without the cancellation of that sum for large z."""
     return _log_kve(as_numbers(v, "v"), as_numbers(z, "z"))

@@ -14,17 +14,24 @@ from jax.custom_batching import custom_vmap
 
 from tailmix.numerics.elementary import choose
 from tailmix.numerics.kernels import Tree, on_cpu, stored
+from tailmix.numerics.settings import in_default_settings
+from tailmix.numerics.shapes import is_symbolic
 from tailmix.numerics.twins import differentiated_as
 
 
-def in_blocks(function: Callable[..., Tree], *arrays: Array, fewest: int = 1024) -> Tree:
+def in_blocks(
+    function: Callable[..., Tree], *arrays: Array, fewest: int = 1024, cells_a_row: int = 8
+) -> Tree:
     """function(*arrays), which works row by row. On a CPU, long input is taken a block at a time,
     because fresh pages for large temporaries cost as much as the arithmetic.
 
     An array with a single row goes whole to every block. `fewest` rows repay what a block repeats.
+    `cells_a_row` is how many numbers the function stores for a row, beyond the row itself.
     """
+    if any(is_symbolic(x.shape) for x in arrays):
+        return function(*arrays)
     (n,) = jnp.broadcast_shapes((1,), *(x.shape[:1] for x in arrays))
-    most = max(2**20 // (max(math.prod(x.shape[1:]) for x in arrays) + 8), fewest)
+    most = max(2**20 // (max(math.prod(x.shape[1:]) for x in arrays) + cells_a_row), fewest)
     if n <= 2 * most or not on_cpu() or jax.device_count() > 1:
         return function(*arrays)
     size, starts = block_starts(n, most)
@@ -49,6 +56,7 @@ def over_lanes(function: Callable[[Any, Any], Tree], law: Any, x: Any) -> Tree:
     merged = custom_vmap(function)
 
     @merged.def_vmap
+    @in_default_settings
     def _(size: int, batched: Any, law: Any, x: Any) -> tuple[Tree, Any]:
         lanes, shared = eqx.partition((law, x), tuple(batched))
         leaves, structure = jax.tree.flatten(lanes)
@@ -106,7 +114,8 @@ def redo_where(
     *arguments: Array,
 ) -> tuple[Array, ...]:
     """Replace the wanted elements of `results`, at a cost that follows their number."""
-    if jax.device_count() > 1:  # picking elements out would gather sharded data on one device
+    # Picking elements out would gather sharded data on one device, and needs a known length.
+    if jax.device_count() > 1 or is_symbolic(wanted.shape):
         same = tuple(results)
         return lax.cond(
             wanted.any(), lambda: choose(wanted, tuple(kernel(*arguments)), same), lambda: same

@@ -17,6 +17,7 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 from tailmix.numerics.elementary import is_double
 from tailmix.numerics.kernels import on_cpu
 from tailmix.numerics.linalg import matmul
+from tailmix.numerics.shapes import nominal_size
 
 # Look-ups are most of the cost, so with many points each panel is cut into cells of fewer terms.
 _POINTS_FOR_CELLS, _CELLS = 16_384, 64
@@ -59,8 +60,7 @@ class Grid(NamedTuple):
     def interpolate(self, samples: Array, t: Array) -> Array:
         """The value at t, which must not be NaN, of the function sampled at `knots`."""
         batch = samples.shape[:-1]
-        points = math.prod(jnp.broadcast_shapes(batch, t.shape))
-        many = points >= _POINTS_FOR_CELLS * math.prod(batch)
+        many = nominal_size(batch, t.shape) >= _POINTS_FOR_CELLS * nominal_size(batch)
         cells, terms = (_CELLS, 6 if is_double(t) else 3) if many else (1, self.terms)
         # Without the barrier XLA computes these entries again for every point that reads them.
         coefficients = lax.optimization_barrier(self._coefficients(samples, cells, terms))

@@ -87,6 +87,14 @@ def finite_exp(u: Array) -> Array:
     return jnp.exp(jnp.minimum(u, math.log(largest(u)) - 1e-3))
 
 
+def scaled_exp(scale: Array, u: Array) -> Array:
+    """scale e^u, held within the positive numbers of the type, with finite derivatives."""
+    bottom, top = math.log(smallest(u)) + 1, math.log(largest(u)) - 1
+    # e^u alone may be out of range where the product is not.
+    root = jnp.exp(jnp.clip(u, *(end - frozen(jnp.log(scale)) for end in (bottom, top))) / 2)
+    return scale * root * root
+
+
 def log_complement(log_q: Array) -> Array:
     """log(1 - e^log_q)."""
     large = log_q > -math.log(2)

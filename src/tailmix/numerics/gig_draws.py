@@ -15,13 +15,15 @@ from tailmix.numerics.elementary import asinh, epsilon, exp_excess, frozen, is_d
 from tailmix.numerics.gig_tail import LogGIG
 from tailmix.numerics.inputs import Shape
 from tailmix.numerics.kernels import stored
+from tailmix.numerics.settings import in_default_settings
+from tailmix.numerics.shapes import nominal_size
 
 _DRAWS_FOR_TABLE = 4000
 _PANELS = 3  # to a unit of sqrt(1 - log(2 q)), which is roughly a normal score over sqrt(2)
 
 
 def table_pays(shape: Shape, batch_shape: Shape) -> bool:
-    return math.prod(shape) >= _DRAWS_FOR_TABLE * max(math.prod(batch_shape), 1)
+    return nominal_size(shape) >= _DRAWS_FOR_TABLE * max(nominal_size(batch_shape), 1)
 
 
 def by_table(
@@ -109,6 +111,7 @@ def _at_fixed_probability(omega: Array, u: Array) -> Array:
 
 
 @_at_fixed_probability.defjvp
+@in_default_settings
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     omega, u = primals[0], _at_fixed_probability(*primals)
     root = jnp.exp(u / 2)

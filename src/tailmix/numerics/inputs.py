@@ -17,6 +17,17 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def has_values(tree: Any) -> bool:
+    """Whether the leaves are numbers, unlike those of a trace or of `jax.eval_shape`."""
+    numbers = jax.Array | np.ndarray | np.generic | float | int
+    return not is_traced(tree) and all(isinstance(x, numbers) for x in jax.tree.leaves(tree))
+
+
+def require_concrete(function: str, reason: str, *trees: Any) -> None:
+    if is_traced(*trees):
+        raise ValueError(f"{function} cannot be traced by jit, vmap, grad or scan: {reason}")
+
+
 def as_numbers(value: Numbers, name: str) -> Any:
     """A Python float or a real floating array. Host data stays on the host."""
     if isinstance(value, float):

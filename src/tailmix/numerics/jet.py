@@ -16,6 +16,9 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from tailmix.numerics.placement import on_any_mesh
+from tailmix.numerics.settings import in_default_settings
+
 Index = tuple[int, ...]
 Jet = dict[Index, Array]
 """Partial derivatives, keyed by how often each argument is differentiated."""
@@ -61,14 +64,22 @@ def with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..
         results = primitive.bind(*aligned, degree=degree, **options)
         return dict(zip(indices(len(arguments), degree), results, strict=True))
 
-    def eagerly(*arguments: Array, **options: Any) -> Sequence[Array]:
-        return jax.jit(evaluate, static_argnames=tuple(options))(*arguments, **options)
+    @in_default_settings
+    def placed(*arguments: Array, **options: Any) -> Sequence[Array]:
+        """Only here does an axis show that a `vmap` over sharded data has added."""
+        return on_any_mesh(functools.partial(evaluate, **options))(*arguments)
 
+    @in_default_settings
+    def eagerly(*arguments: Array, **options: Any) -> Sequence[Array]:
+        return jax.jit(placed, static_argnames=tuple(options))(*arguments, **options)
+
+    @in_default_settings
     def abstractly(*arguments: Any, degree: int, **_: Any) -> list[Any]:
         # A sum has the shape, type and sharding of any elementwise result.
         total = jax.make_jaxpr(lambda *xs: functools.reduce(jnp.add, xs))(*arguments)
         return list(total.out_avals) * len(indices(len(arguments), degree))
 
+    @in_default_settings
     def jvp(primals: Sequence[Array], tangents: Sequence[Any], degree: int, **options: Any) -> Any:
         jet = bind(*primals, degree=degree + 1, **options)
         moving = [pair for pair in enumerate(tangents) if not isinstance(pair[1], ad.Zero)]
@@ -84,7 +95,7 @@ def with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..
 
     primitive.def_impl(eagerly)
     primitive.def_abstract_eval(abstractly)
-    mlir.register_lowering(primitive, mlir.lower_fun(evaluate))
+    mlir.register_lowering(primitive, mlir.lower_fun(placed))
     ad.primitive_jvps[primitive] = jvp
     batching.fancy_primitive_batchers[primitive] = batch
     return bind

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tailmix.numerics.shapes import nominal_size
+
 Tree = TypeVar("Tree")
 
 
@@ -28,7 +30,7 @@ def together(tree: Tree, up_to: float = np.inf) -> Tree:
     leaves, structure = jax.tree.flatten(tree)
     for shape in dict.fromkeys(leaf.shape for leaf in leaves):
         group = {index: leaf for index, leaf in enumerate(leaves) if leaf.shape == shape}
-        if len(group) > 1 and np.prod(shape) <= up_to:
+        if len(group) > 1 and nominal_size(shape) <= up_to:
             padded = {index: jnp.stack([x, jnp.zeros_like(x)]) for index, x in group.items()}
             zeros = {index: np.zeros((), x.dtype) for index, x in group.items()}
             sums = lax.reduce(padded, zeros, functools.partial(jax.tree.map, jnp.add), (0,))
@@ -43,7 +45,7 @@ def stored(tree: Tree, at_least: int = 0) -> Tree:
     processor overlaps successive points. And a constant of a law is then one kernel, where XLA
     would make one for each logarithm in it.
     """
-    large = max(leaf.size for leaf in jax.tree.leaves(tree)) >= at_least
+    large = max(nominal_size(leaf.shape) for leaf in jax.tree.leaves(tree)) >= at_least
     return lax.optimization_barrier(tree) if large and on_cpu() else tree
 
 

@@ -109,6 +109,12 @@ def cholesky(matrix: Array) -> Array:
     return jnp.sqrt(matrix) if matrix.shape[-1] <= 1 else lax.linalg.cholesky(matrix)
 
 
+def triangularised(rows: Array) -> Array:
+    """The lower factor of rows @ rows', by rotations, which do not square the condition number."""
+    lower = jnp.linalg.qr(rows.mT, mode="r").mT
+    return jnp.tril(lower * jnp.sign(diagonal(lower))[..., None, :])
+
+
 def invert_lower(lower: Array) -> Array:
     if lower.shape[-1] <= 1:
         return 1 / lower

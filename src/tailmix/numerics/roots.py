@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import ndtri
 
-from tailmix.numerics.elementary import epsilon, frozen, largest, smallest
+from tailmix.numerics.elementary import epsilon, frozen, largest, polynomial, smallest
 
 _MOST_STEPS = 100
 
@@ -75,6 +76,17 @@ def rough_normal_depth(log_q: Array) -> Array:
     """About z^2 / 2, for the normal score z of a tail q <= 1/2. It starts a search."""
     fall = -log_q - math.log(2)
     return jnp.maximum(fall * (fall / (fall + 4 / math.pi)), 1e-30)
+
+
+def upper_normal_score(log_q: Array) -> Array:
+    """The z with log P(Z > z) = log_q, also where q itself is too small for the type."""
+    tiny = log_q < math.log(smallest(log_q)) + 1
+    fall = jnp.where(tiny, -log_q, 100)
+    z = jnp.sqrt(2 * fall)
+    for _ in range(6):  # each round gains two digits or more
+        mills = polynomial([1, -1, 3, -15, 105, -945], 1 / (z * z)) / (z * math.sqrt(2 * math.pi))
+        z = jnp.sqrt(2 * (fall + jnp.log(mills)))
+    return jnp.where(tiny, z, -ndtri(jnp.exp(jnp.where(tiny, -1, log_q))))
 
 
 def as_root(

@@ -1,7 +1,6 @@
 """The Bessel integral and its first moments, by the fastest rule for the shapes at hand."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from tailmix.numerics import stirling, sweep, table, trapezoid
 from tailmix.numerics.blocks import redo_where
 from tailmix.numerics.elementary import choose, hypot, smallest
 from tailmix.numerics.kernels import stored
+from tailmix.numerics.shapes import nominal_size
 
 _POINTS_FOR_SWEEP = 256
 
@@ -53,7 +53,7 @@ def summary_with_boundary(v: Array, z: Array, degree: int) -> Sequence[Array]:
 
 
 def _is_few(v: Array, z: Array) -> bool:
-    return math.prod(jnp.broadcast_shapes(v.shape, z.shape)) < _POINTS_FOR_SWEEP
+    return nominal_size(v.shape, z.shape) < _POINTS_FOR_SWEEP
 
 
 def _smooth_summary(v: Array, z: Array, degree: int) -> Sequence[Array]:

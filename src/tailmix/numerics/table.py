@@ -13,12 +13,13 @@ from jax import Array, lax
 from tailmix.numerics.chebyshev import Grid
 from tailmix.numerics.elementary import is_double, largest, smallest
 from tailmix.numerics.kernels import stored
+from tailmix.numerics.shapes import nominal_size
 
 _POINTS_TO_PAY = 256
 
 
 def pays(v: Array, z: Array) -> bool:
-    return math.prod(jnp.broadcast_shapes(v.shape, z.shape)) >= _POINTS_TO_PAY * v.size > 0
+    return nominal_size(v.shape, z.shape) >= _POINTS_TO_PAY * nominal_size(v.shape) > 0
 
 
 def tabulated(

@@ -5,7 +5,6 @@ the table, are integrated directly.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from tailmix.numerics.chebyshev import Grid
 from tailmix.numerics.elementary import asinh, epsilon, is_double, sinh
 from tailmix.numerics.jet import value_with_jet
 from tailmix.numerics.kernels import stored
+from tailmix.numerics.shapes import nominal_size
 
 _POINTS_TO_PAY = 400
 _PANEL = 0.5  # in asinh((x - centre) / scale)
@@ -39,8 +39,8 @@ def with_tables(name: str, log_odds: Elementwise, frame: Callable[..., Frame]) -
         direct = jax.jit(functools.partial(jet_of, log_odds, degree=degree, reverse=True))
         *law, x = arguments
         law = jnp.broadcast_arrays(*law)
-        shape = jnp.broadcast_shapes(law[0].shape, x.shape)
-        if math.prod(shape) < _POINTS_TO_PAY * max(law[0].size, 1):
+        batch = law[0].shape
+        if nominal_size(batch, x.shape) < _POINTS_TO_PAY * max(nominal_size(batch), 1):
             return direct(*law, x)
         return _tabulated(direct, frame(*law), law, x)
 

@@ -8,16 +8,18 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from tailmix.numerics.settings import in_default_settings
+
 
 def differentiated_as(function: Callable[..., Any], twin: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with the derivatives of `twin`."""
-    return with_jvp(function, functools.partial(eqx.filter_jvp, twin))
-
-
-def with_jvp(function: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` with a JVP rule, to which a tangent known to be zero comes as None."""
     result = eqx.filter_custom_jvp(lambda *arguments: _aligned(function(*arguments), arguments))
-    result.def_jvp(lambda primals, tangents: _aligned(rule(primals, tangents), primals))
+
+    @result.def_jvp
+    @in_default_settings
+    def _(primals: tuple, tangents: tuple) -> Any:
+        return _aligned(eqx.filter_jvp(twin, primals, tangents), primals)
+
     return result
 
 
