@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import tailmix as tm
+from tailmix.distributions.batch import Batched
 from tailmix.distributions.exponential_family import ExponentialFamily
 from tailmix.distributions.gig_family import GIGFamily
 from tailmix.distributions.law import Law
@@ -12,7 +13,7 @@ from tailmix.distributions.mixing import Mixing
 from tailmix.distributions.mixture import NormalMixture
 from tailmix.distributions.scalar import ScalarLaw
 
-BASES = [Law, ScalarLaw, ExponentialFamily, Mixing, GIGFamily, NormalMixture]
+BASES = [Batched, Law, ScalarLaw, ExponentialFamily, Mixing, GIGFamily, NormalMixture]
 
 
 def call(name, function):

@@ -28,10 +28,10 @@ if processes == 1:
     report["explicit"] = float(tm.fit(explicit[0], "nig", weights=explicit[1]).log_likelihood)
     law = jax.device_get(fit.dist)
     mapped = jax.shard_map(law.log_prob, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
-    report["densities"] = [
-        float(np.dot(np.asarray(f(explicit[0])), np.asarray(weights)))
-        for f in (law.log_prob, jax.jit(mapped))
-    ]
+    densities = [law.log_prob(explicit[0]), jax.jit(mapped)(explicit[0])]
+    with jax.set_mesh(mesh):
+        densities.append(jax.vmap(law.log_prob)(tm.shard_rows(rows)[0]))
+    report["densities"] = [float(np.asarray(values) @ np.asarray(weights)) for values in densities]
     traced = jax.jit(lambda x, weights: tm.fit(x, "nig", weights=weights).log_likelihood)
     program = traced.lower(x, weights).compile()
     report["traced"] = float(program(x, weights))

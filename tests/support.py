@@ -36,7 +36,8 @@ def assert_close(got, expected, tolerance, floor=1.0):
 
 def assert_trees_close(got, expected, tolerance, floor=1.0):
     for one, two in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
-        assert_close(one, two, tolerance, floor)
+        if np.size(one) or np.size(two):  # a Diagonal has a leaf of no loadings
+            assert_close(one, two, tolerance, floor)
 
 
 def central_differences(function, x, step=1e-5):

@@ -153,13 +153,14 @@ def test_derivatives_in_gamma_are_not_lost_at_zero(method):
 
 
 @pytest.mark.usefixtures("quick_compilation")
-def test_a_student_law_passed_through_jit_keeps_its_values_and_its_slope_in_gamma():
+def test_a_student_law_is_a_skew_t_law_without_a_slope_in_gamma():
     def results(law):
         return jnp.stack([law.log_prob(1.0), law.cdf(1.0), law.icdf(0.1)])
 
     law = tm.GH.student_t(0.0, 1.0, 3.0)
+    skew_t = tm.GH.skew_t(0.0, 0.0, 1.0, 3.0)
     assert_close(jax.jit(results)(law), results(law), 1e-14)
-    assert_close(jax.grad(tm.GH.log_prob)(law, 2.0).gamma, 2, 1e-13)
+    assert_close([jax.grad(tm.GH.log_prob)(x, 2.0).gamma for x in (law, skew_t)], [0, 2], 1e-13)
     assert type(law.mixing) is type(law.affine(2.0).mixing) is tm.InverseGamma
 
 

@@ -20,7 +20,7 @@ def test_rolling_windows_beside_bad_lanes():
     assert fits.missing_cells.tolist() == [0, 0, 0, 1, 0, 0]
     for lane in (0, 3, 5):
         alone = tm.fit(windows[lane], "t")
-        assert_trees_close(jax.tree.map(lambda x, lane=lane: x[lane], fits.dist), alone.dist, 1e-8)
+        assert_trees_close(fits[lane].dist, alone.dist, 1e-8)
         assert_close(fits.log_likelihood[lane], alone.log_likelihood, 1e-12)
 
 

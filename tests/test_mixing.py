@@ -122,7 +122,8 @@ def test_gradient_near_a_boundary_keeps_its_relative_accuracy():
 
 
 def test_fixed_order_has_no_gradient():
-    slopes = jax.grad(lambda law: law.log_prob(0.7))(tm.FixedOrderGIG(1.0, 2.0, 3.0))
+    assert jax.tree.leaves(tm.FixedOrderGIG(1.0, 2.0, 3.0)) == [2, 3]
+    slopes = jax.grad(lambda law: law.log_prob(0.7).sum())(tm.FixedOrderGIG([1.0], 2.0, 3.0))
     assert slopes.p == 0 and slopes.a != 0
 
 

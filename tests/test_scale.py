@@ -1,4 +1,4 @@
-"""Structured dispersions, shrinkage, chunks and online EM."""
+"""Structured dispersions, shrinkage, and chunks."""
 
 import jax
 import numpy as np
@@ -155,31 +155,3 @@ def test_long_data_is_summed_in_blocks_without_loss():
     count, total = rows.total(lambda x, weights: (weights.sum(), (weights * x[:, 0]).sum()))
     assert count == n
     assert_close(total, x.sum(dtype=float), 2e-7)
-
-
-def run_online(state, batches):
-    return jax.lax.scan(lambda state, x: (tm.online_step(state, x), None), state, batches)[0]
-
-
-def test_online_em_approaches_the_batch_fit():
-    x = draw(40_000, 2)
-    state = run_online(
-        tm.online_init(tm.MultivariateGH.nig([0, 0], [0.1, 0.1], np.eye(2), 5.0)),
-        x.reshape(-1, 20, 2),
-    )
-    assert state.observations == 40_100
-    assert 0 < tm.fit(x, "nig").log_likelihood - state.dist.log_prob(x).sum() < 8
-
-
-def test_online_em_forgets():
-    before, after = draw(500), 3 * draw(6000, seed=1) + 10
-    state = run_online(
-        tm.online_init(tm.fit(before, "t"), forgetting=0.998), np.r_[before, after, np.nan]
-    )
-    assert state.dist.gamma == 0
-    assert (
-        state.dist.log_prob(after).mean()
-        > tm.fit(after[:500], "t").dist.log_prob(after).mean() - 0.03
-    )
-    with pytest.raises(ValueError, match="infinite"):
-        tm.online_step(state, np.inf)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import REFERENCE, assert_close, draw, normal_part
+from support import REFERENCE, assert_close, assert_trees_close, draw, normal_part
 
 import tailmix as tm
 
@@ -28,6 +28,7 @@ def assert_identical(one, two):
         tm.MultivariateGH.variance_gamma([0, 1], [1, 0], tm.LowRank([[1], [2]], [1, 3]), 2.0),
         tm.MultivariateGH.normal([0, 1], tm.Diagonal([1, 2])),
         tm.NormalGamma.eurocode(),
+        tm.MultivariateGH.student_t([0, 1], tm.Cholesky([[1, 0], [2, 3]]), [3, 4]),
         LAW,
     ],
     ids=lambda value: type(value).__name__,
@@ -45,10 +46,30 @@ def test_fits_come_back_whole(tmp_path):
 
 
 def test_version_1_file():
-    fit = tm.load(REFERENCE / "version_1.npz")
+    fit = tm.load(REFERENCE / "version_1/nig_fit.npz")
     assert (fit.family, fit.columns, fit.status) == ("nig", ("u", "v"), tm.Status.CONVERGED)
     assert len(fit.history) == fit.steps and fit.parameter_count == 8
     assert_close(fit.dist.log_prob(draw(300, 2)).sum(), fit.log_likelihood, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("student", tm.GH.student_t([0.1, 0.2], 2.0, 5.0)),
+        ("hyperbolic_joint", tm.GH.hyperbolic(0, 1, 2, 3, 4).joint()),
+        ("normal_gamma", tm.NormalGamma([1.0, 2.0], 2, 3, 4)),
+    ],
+)
+def test_version_1_laws_get_the_structure_of_their_constructor(name, expected):
+    law = tm.load(REFERENCE / f"version_1/{name}.npz")
+    assert jax.tree.structure(law) == jax.tree.structure(expected)
+    assert_trees_close(law, expected, 0)
+
+
+def test_version_1_batch_of_fits():
+    fits, x = tm.load(REFERENCE / "version_1/t_fits.npz"), draw(300).reshape(2, 150)
+    assert fits.dist.symmetric and fits[1].converged
+    assert_close(fits.dist.log_prob(x.T).sum(0), fits.log_likelihood, 1e-12)
 
 
 def test_damage_never_gives_other_values(tmp_path):
@@ -64,8 +85,8 @@ def test_damage_never_gives_other_values(tmp_path):
 
 
 def test_newer_version(tmp_path):
-    np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "tailmix", "version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "tailmix", "version": 3}))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         tm.load(tmp_path / "new.npz")
 
 

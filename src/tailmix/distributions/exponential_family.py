@@ -128,18 +128,20 @@ class ExponentialFamily(Law):
     def maximum_likelihood(cls, x: Any, weights: Numbers = None, **options: Any) -> Self:
         """The law whose expectation coordinates are the averages over the first axis of x."""
         statistics = cls.sufficient_statistics(x)
-        finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(statistics)]
+        eta = average(statistics, weights)
+        finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(eta)]
         require(jnp.stack(finite), "x must be finite and inside the support")
-        return cls.from_expectation(average(statistics, weights), **options)
+        return cls.from_expectation(eta, **options)
 
 
 def average(values: Any, weights: Numbers) -> Any:
-    """The weighted mean of each leaf over its first axis."""
+    """The weighted mean of each leaf over its first axis. A row of no weight may hold NaN."""
     n = len(jax.tree.leaves(values)[0])
     if weights is not None:
         weights = non_negative(weights, "weights")
         if weights.shape != (n,):
             raise ValueError(f"weights must have shape ({n},), one a row, got {weights.shape}")
+        values = jax.tree.map(lambda leaf: jnp.where(weights == 0, 0, leaf.T).T, values)
     return jax.tree.map(lambda leaf: jnp.average(leaf, axis=0, weights=weights), values)
 
 
