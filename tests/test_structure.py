@@ -107,6 +107,9 @@ def test_draws_have_a_finite_density(build):
 
 
 def test_optimisers_that_a_gradient_fit_cannot_drive():
-    for optimizer in optax.lookahead(optax.adam(0.1), 5, 0.5), optax.contrib.sophia(0.1):
+    needs_hessian = optax.GradientTransformationExtraArgs(
+        lambda _: (), lambda slopes, state, _, *, hessian, **extra: (slopes / hessian, state)
+    )
+    for optimizer in optax.lookahead(optax.adam(0.1), 5, 0.5), needs_hessian:
         with pytest.raises(ValueError, match="cannot drive this optimizer"):
             tm.fit_gradient(draw(100), "nig", optimizer)

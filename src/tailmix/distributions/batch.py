@@ -46,7 +46,7 @@ class Batched(Record):
             )
         return jnp.broadcast_shapes(*shapes)
 
-    def broadcast_to(self, batch_shape: Sequence[int]) -> Self:
+    def broadcast_to(self, batch_shape: Sequence[Any]) -> Self:
         """The same batch, with every parameter spread over this shape, as `vmap` over it needs."""
         leaves, structure = jax.tree.flatten(self)
         pairs = zip(leaves, self._leaf_batches(), strict=True)

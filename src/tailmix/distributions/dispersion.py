@@ -276,7 +276,7 @@ def _symmetric_or_nan(matrix: Array) -> Array:
 def _triangular_or_nan(lower: Array) -> Array:
     d = lower.shape[-1]
     below, on = np.tri(d, k=-1, dtype=bool), np.eye(d, dtype=bool)
-    return _nan_unless(below | ((lower != 0) == on), jnp.where(below | on, lower, 0))
+    return _nan_unless(jnp.logical_or(below, (lower != 0) == on), jnp.where(below | on, lower, 0))
 
 
 def _precision(unit: Array) -> Array:

@@ -4,7 +4,7 @@ What a special case fixes is not a leaf, so no optimiser can change it.
 """
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -203,8 +203,8 @@ class FixedOrderGIG(GIGFamily):
     @property
     def p(self) -> Array:
         """The order."""
-        if self._leaf_p is not None:
-            return self._leaf_p
+        if self._static_p is None:
+            return cast(Array, self._leaf_p)
         return jnp.full_like(self.a, self._static_p, shape=(1,) * np.ndim(self.a))
 
     @classmethod

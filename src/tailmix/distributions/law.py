@@ -77,7 +77,8 @@ class Law(Batched):
 
         They carry unbiased pathwise gradients in every parameter.
         """
-        sizes = tuple(n if is_symbolic((n,)) else operator.index(n) for n in np.ravel(shape))
+        lengths = np.ravel(shape).tolist()
+        sizes = tuple(n if is_symbolic((n,)) else operator.index(n) for n in lengths)
         if any(size < 0 for size in sizes):
             raise ValueError(f"shape must not be negative, got {shape}")
         self._check_proper()

@@ -58,7 +58,7 @@ def _first_counted(x: np.ndarray, weights: Array | None) -> np.ndarray:
 
 
 @jit_on_any_mesh
-def _two_passes(x: Array, weights: Array | None) -> Summary:
+def _two_passes(x: Numbers, weights: Array | None) -> Summary:
     x, weights = common_float((jnp.atleast_1d(x), weights))
     if weights is not None:
         x, weights = jnp.broadcast_arrays(x, jnp.where(weights < 0, jnp.nan, weights))

@@ -13,8 +13,12 @@ from tailmix.numerics.inputs import is_traced
 from tailmix.numerics.settings import in_default_settings
 
 
+def field_names(kind: type[Any]) -> tuple[str, ...]:
+    return _field_names(kind)
+
+
 @functools.cache
-def field_names(kind: type) -> tuple[str, ...]:
+def _field_names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 

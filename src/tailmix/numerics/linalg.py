@@ -91,7 +91,9 @@ def solve_lower(lower: Array, vectors: Array) -> Array:
         solved = lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)
         return solved.reshape(shape)
 
-    # A derivative cannot see whether a `vmap` will bring more vectors.
+    if lower.ndim > 2:
+        return one_each(lower, vectors)
+    # The derivative for one matrix cannot see whether a `vmap` will bring more vectors.
     return differentiated_as(one_each, by_inverse)(lower, vectors)
 
 
