@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 
 import tailmix as tm
-from tailmix.distributions.batch import Batched
-from tailmix.distributions.exponential_family import ExponentialFamily
-from tailmix.distributions.gig_family import GIGFamily
-from tailmix.distributions.law import Law
-from tailmix.distributions.mixing import Mixing
-from tailmix.distributions.mixture import NormalMixture
-from tailmix.distributions.scalar import ScalarLaw
+from tailmix.distributions.base.batch import Batched
+from tailmix.distributions.base.exponential_family import ExponentialFamily
+from tailmix.distributions.base.law import Law
+from tailmix.distributions.base.scalar import ScalarLaw
+from tailmix.distributions.gh.normal_mixture import NormalMixture
+from tailmix.distributions.mixing.base import Mixing
+from tailmix.distributions.mixing.gig import GIGFamily
 
 BASES = [Batched, Law, ScalarLaw, ExponentialFamily, Mixing, GIGFamily, NormalMixture]
 

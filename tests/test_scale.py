@@ -7,7 +7,7 @@ from scipy import optimize
 from support import KEY, assert_close, assert_trees_close, draw, gh_log_density, normal_part
 
 import tailmix as tm
-from tailmix.fitting.rows import Rows
+from tailmix.fitting.data.rows import Rows
 
 pytestmark = [
     pytest.mark.filterwarnings("error::tailmix.FitWarning"),

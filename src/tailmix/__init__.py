@@ -3,28 +3,33 @@
 import importlib
 from typing import Any
 
-from tailmix.distributions.characteristic_value import characteristic_value
-from tailmix.distributions.coordinates import Blocks
-from tailmix.distributions.dispersion import Cholesky, Diagonal, LowRank
-from tailmix.distributions.divergences import kl_divergence, squared_hellinger
-from tailmix.distributions.gh import GH
-from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
-from tailmix.distributions.joint import JointGH
-from tailmix.distributions.marginal_divergences import monte_carlo_kl, monte_carlo_squared_hellinger
-from tailmix.distributions.mixing import PointMass
-from tailmix.distributions.multivariate import MultivariateGH
-from tailmix.distributions.normal_gamma import NormalGamma
-from tailmix.distributions.portfolio import efficient_frontier, minimum_risk_portfolio
-from tailmix.fitting.chunks import Chunks
+from tailmix.assessment.goodness import goodness_of_fit
+from tailmix.assessment.selection import likelihood_ratio_test, select
+from tailmix.assessment.standard_errors import Inference, inference
+from tailmix.distributions.divergences.exact import kl_divergence, squared_hellinger
+from tailmix.distributions.divergences.marginal import monte_carlo_kl, monte_carlo_squared_hellinger
+from tailmix.distributions.gh.coordinates import Blocks
+from tailmix.distributions.gh.dispersion import Cholesky, Diagonal, LowRank
+from tailmix.distributions.gh.joint import JointGH
+from tailmix.distributions.gh.multivariate import MultivariateGH
+from tailmix.distributions.gh.univariate import GH
+from tailmix.distributions.mixing.base import PointMass
+from tailmix.distributions.mixing.gig import GIG
+from tailmix.distributions.mixing.special_cases import (
+    FixedOrderGIG,
+    Gamma,
+    InverseGamma,
+    InverseGaussian,
+)
+from tailmix.distributions.normal_gamma.characteristic_value import characteristic_value
+from tailmix.distributions.normal_gamma.law import NormalGamma
+from tailmix.fitting.data.chunks import Chunks
+from tailmix.fitting.data.sharding import shard_rows
+from tailmix.fitting.engine.status import FitWarning, Status
 from tailmix.fitting.fit import fit
-from tailmix.fitting.goodness import goodness_of_fit
 from tailmix.fitting.gradient import fit_gradient
-from tailmix.fitting.inference import Inference, inference
+from tailmix.fitting.models.gh.result import Fit
 from tailmix.fitting.online import online_init, online_step
-from tailmix.fitting.result import Fit
-from tailmix.fitting.selection import likelihood_ratio_test, select
-from tailmix.fitting.sharding import shard_rows
-from tailmix.fitting.status import FitWarning, Status
 from tailmix.fitting.unconstrained import unconstrain
 from tailmix.interop import to_numpyro
 from tailmix.interop.conventions import (
@@ -37,7 +42,8 @@ from tailmix.interop.conventions import (
 )
 from tailmix.interop.scipy_stats import from_scipy, to_scipy
 from tailmix.interop.storage import load, save
-from tailmix.numerics.bessel import log_kv, log_kve
+from tailmix.risk.portfolio import efficient_frontier, minimum_risk_portfolio
+from tailmix.special import log_kv, log_kve
 
 __all__ = [
     "GH",

@@ -8,11 +8,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from tailmix.distributions.multivariate import MultivariateGH
-from tailmix.distributions.normal_gamma import NormalGamma
-from tailmix.fitting.data import column_labels, law_and_events
-from tailmix.fitting.result import Fit
-from tailmix.numerics.inputs import Numbers, require_concrete
+from tailmix.distributions.gh.multivariate import MultivariateGH
+from tailmix.distributions.normal_gamma.law import NormalGamma
+from tailmix.fitting.data.reading import law_and_events
+from tailmix.fitting.models.gh.result import Fit
+from tailmix.inputs.frames import column_labels
+from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.backend.tracing import require_concrete
 
 _DATA, _LAW = "0.62", "C0"
 _MASSES = np.array([0.99, 0.9, 0.5])  # that contours enclose

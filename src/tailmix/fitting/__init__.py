@@ -1,1 +1,1 @@
-"""Estimation: EM, gradient fits, standard errors and model choice."""
+"""Estimation: EM, gradient fits and streams."""

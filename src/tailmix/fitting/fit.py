@@ -11,24 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
-from tailmix.distributions.mixture import Gauge, check_gauge
-from tailmix.fitting import em
-from tailmix.fitting.chunks import Chunks
-from tailmix.fitting.data import Labels, check_survey, fewest_rows, read
-from tailmix.fitting.ending import finish
-from tailmix.fitting.families import Family
-from tailmix.fitting.options import Options, parse
-from tailmix.fitting.problem import pose
-from tailmix.fitting.progress import Progress
-from tailmix.fitting.result import Fit
-from tailmix.fitting.rows import Rows, Source
-from tailmix.fitting.start import Survey, survey
-from tailmix.fitting.status import FitWarning, warn
+from tailmix.distributions.gh.normal_mixture import Gauge, check_gauge
+from tailmix.fitting.data.chunks import Chunks
+from tailmix.fitting.data.reading import check_survey, fewest_rows, read
+from tailmix.fitting.data.rows import Rows, Source
+from tailmix.fitting.engine.progress import Progress
+from tailmix.fitting.engine.status import FitWarning, warn
+from tailmix.fitting.models.gh import em
+from tailmix.fitting.models.gh.ending import finish
+from tailmix.fitting.models.gh.families import Family
+from tailmix.fitting.models.gh.options import Options, parse
+from tailmix.fitting.models.gh.problem import pose
+from tailmix.fitting.models.gh.result import Fit
+from tailmix.fitting.models.gh.start import Survey, survey
+from tailmix.inputs.frames import Labels
+from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.backend.kernels import on_cpu
+from tailmix.numerics.backend.placement import on_any_mesh
+from tailmix.numerics.backend.settings import in_default_settings
+from tailmix.numerics.backend.tracing import is_traced, require_concrete
 from tailmix.numerics.elementary import frozen
-from tailmix.numerics.inputs import Numbers, is_traced, require_concrete
-from tailmix.numerics.kernels import on_cpu
-from tailmix.numerics.placement import on_any_mesh
-from tailmix.numerics.settings import in_default_settings
 
 
 @in_default_settings

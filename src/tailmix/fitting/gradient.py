@@ -8,23 +8,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tailmix.fitting import em
-from tailmix.fitting.data import Labels, check_survey, read
-from tailmix.fitting.diagnosis import diagnose
-from tailmix.fitting.e_step import Model, e_step
-from tailmix.fitting.families import Family
+from tailmix.fitting.data.reading import check_survey, read
+from tailmix.fitting.data.rows import Rows
+from tailmix.fitting.engine.optimizers import check_optimizer
+from tailmix.fitting.engine.status import Status, warn
 from tailmix.fitting.fit import begin, check_missing
-from tailmix.fitting.likelihood import in_chart, remaining_gain
-from tailmix.fitting.optimizers import check_optimizer
-from tailmix.fitting.options import parse
-from tailmix.fitting.result import Fit
-from tailmix.fitting.rows import Rows
-from tailmix.fitting.start import Survey
-from tailmix.fitting.status import Status, warn
-from tailmix.numerics.elementary import choose
-from tailmix.numerics.inputs import Numbers, is_traced
-from tailmix.numerics.placement import jit_on_any_mesh
-from tailmix.numerics.settings import in_default_settings
+from tailmix.fitting.models.gh import em
+from tailmix.fitting.models.gh.diagnosis import diagnose
+from tailmix.fitting.models.gh.e_step import Model, e_step
+from tailmix.fitting.models.gh.families import Family
+from tailmix.fitting.models.gh.likelihood import in_chart, remaining_gain
+from tailmix.fitting.models.gh.options import parse
+from tailmix.fitting.models.gh.result import Fit
+from tailmix.fitting.models.gh.start import Survey
+from tailmix.inputs.frames import Labels
+from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.backend.placement import jit_on_any_mesh
+from tailmix.numerics.backend.settings import in_default_settings
+from tailmix.numerics.backend.tracing import is_traced
+from tailmix.numerics.backend.trees import choose
 
 _LEAST_CURVATURE = 1e-4  # a row's information in the chart, along the flattest direction expected
 _begin = jax.jit(begin, static_argnums=(2, 3))

@@ -11,24 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.distributions.batch import over_stack
-from tailmix.distributions.checks import Constraint, positive
-from tailmix.distributions.coordinates import expectation_blocks
-from tailmix.distributions.gig import GIG
-from tailmix.distributions.mixture import NormalMixture
-from tailmix.fitting.data import read_arrays
-from tailmix.fitting.e_step import Model, e_step
-from tailmix.fitting.families import Family
-from tailmix.fitting.m_step import m_step
-from tailmix.fitting.online_tails import accelerated_mixing, off_the_normal_limit
-from tailmix.fitting.parameters import Freedom, Parameters, Structure
-from tailmix.fitting.result import Fit
-from tailmix.fitting.rows import Rows
+from tailmix.distributions.base.batch import over_stack
+from tailmix.distributions.gh.coordinates import expectation_blocks
+from tailmix.distributions.gh.normal_mixture import NormalMixture
+from tailmix.distributions.mixing.gig import GIG
+from tailmix.fitting.data.reading import read_arrays
+from tailmix.fitting.data.rows import Rows
+from tailmix.fitting.models.gh.e_step import Model, e_step
+from tailmix.fitting.models.gh.families import Family
+from tailmix.fitting.models.gh.m_step import m_step
+from tailmix.fitting.models.gh.online_tails import accelerated_mixing, off_the_normal_limit
+from tailmix.fitting.models.gh.parameters import Freedom, Parameters, Structure
+from tailmix.fitting.models.gh.result import Fit
+from tailmix.inputs.checks import Constraint, positive
+from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics import compensated
-from tailmix.numerics.elementary import choose, largest
-from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
-from tailmix.numerics.placement import jit_on_any_mesh
-from tailmix.numerics.settings import in_default_settings
+from tailmix.numerics.backend.placement import jit_on_any_mesh
+from tailmix.numerics.backend.settings import in_default_settings
+from tailmix.numerics.backend.tracing import is_traced
+from tailmix.numerics.backend.trees import choose
+from tailmix.numerics.elementary import largest
 
 _share = Constraint("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 # An infinite average would never change, and the average over any rows is finite.

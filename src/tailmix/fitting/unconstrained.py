@@ -6,15 +6,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from tailmix.distributions.batch import over_stack
-from tailmix.distributions.joint import JointGH
-from tailmix.distributions.law import Law
-from tailmix.distributions.mixture import NormalMixture
-from tailmix.distributions.record import field_names
-from tailmix.fitting.families import Family
-from tailmix.fitting.parameters import Freedom, Parameters, Structure
+from tailmix.distributions.base.batch import over_stack
+from tailmix.distributions.base.law import Law
+from tailmix.distributions.base.record import field_names
+from tailmix.distributions.gh.joint import JointGH
+from tailmix.distributions.gh.normal_mixture import NormalMixture
+from tailmix.fitting.models.gh.families import Family
+from tailmix.fitting.models.gh.parameters import Freedom, Parameters, Structure
+from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.elementary import common_float
-from tailmix.numerics.settings import in_default_settings
 
 
 class MixtureChart(eqx.Module):
@@ -59,7 +59,7 @@ class JointChart(eqx.Module):
 
     @in_default_settings
     def __call__(self, parameters: tuple[Parameters, Any]) -> JointGH:
-        return self.marginal(parameters[0])._rescaled(self.unit * jnp.exp(parameters[1])).joint()
+        return JointGH(self.marginal(parameters[0])._rescaled(self.unit * jnp.exp(parameters[1])))
 
 
 @in_default_settings

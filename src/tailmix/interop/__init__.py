@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tailmix.distributions.law import Law
+from tailmix.distributions.base.law import Law, law_of
 
 
 def to_numpyro(law: Law) -> Any:
     """The law as a NumPyro distribution, for an observed or a latent site."""
     from tailmix.interop.numpyro_sites import site
 
-    return site(law)
+    return site(law_of(law))

@@ -12,13 +12,14 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
-from tailmix.distributions.checks import Constraint, broadcast_shape, require
-from tailmix.distributions.mixing import Mixing
-from tailmix.distributions.scalar import ScalarLaw
+from tailmix.distributions.base.scalar import ScalarLaw
+from tailmix.distributions.mixing.base import Mixing
+from tailmix.inputs.checks import Constraint, broadcast_shape, require
+from tailmix.inputs.numbers import Numbers, as_numbers
+from tailmix.numerics.backend.placement import jit_on_any_mesh
+from tailmix.numerics.backend.settings import in_default_settings
+from tailmix.numerics.backend.tracing import is_traced
 from tailmix.numerics.elementary import common_float, epsilon, frozen
-from tailmix.numerics.inputs import Numbers, as_numbers, is_traced
-from tailmix.numerics.placement import jit_on_any_mesh
-from tailmix.numerics.settings import in_default_settings
 
 _not_nan = Constraint("a number or infinite", lambda x: x == x)
 

@@ -11,16 +11,16 @@ from numpyro.distributions import Delta, Distribution, biject_to, constraints
 from numpyro.distributions.transforms import ParameterFreeTransform
 from numpyro.distributions.util import validate_sample
 
-from tailmix.distributions.divergences import comparable, kl_divergence
-from tailmix.distributions.gh import GH
-from tailmix.distributions.gig import Gamma, InverseGamma
-from tailmix.distributions.joint import JointGH
-from tailmix.distributions.law import Law
-from tailmix.distributions.mixing import Mixing, PointMass
-from tailmix.distributions.mixture import NormalMixture
-from tailmix.distributions.normal_gamma import NormalGamma
+from tailmix.distributions.base.law import Law
+from tailmix.distributions.divergences.exact import comparable, kl_divergence
+from tailmix.distributions.gh.joint import JointGH
+from tailmix.distributions.gh.normal_mixture import NormalMixture
+from tailmix.distributions.gh.univariate import GH
+from tailmix.distributions.mixing.base import Mixing, PointMass
+from tailmix.distributions.mixing.special_cases import Gamma, InverseGamma
+from tailmix.distributions.normal_gamma.law import NormalGamma
+from tailmix.inputs.numbers import Numbers
 from tailmix.interop.numpyro_limits import Censored, Truncated
-from tailmix.numerics.inputs import Numbers
 
 
 class _EndsPositive(constraints.ParameterFreeConstraint):

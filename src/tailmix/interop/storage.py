@@ -16,19 +16,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailmix.distributions.dispersion import Cholesky, Diagonal, LowRank
-from tailmix.distributions.gh import GH
-from tailmix.distributions.gig import GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian
-from tailmix.distributions.joint import JointGH
-from tailmix.distributions.law import Law
-from tailmix.distributions.mixing import PointMass
-from tailmix.distributions.multivariate import MultivariateGH
-from tailmix.distributions.normal_gamma import NormalGamma
-from tailmix.distributions.record import Record, field_names
-from tailmix.fitting.families import Family
-from tailmix.fitting.result import Fit
+from tailmix.distributions.base.law import Law
+from tailmix.distributions.base.record import Record, field_names
+from tailmix.distributions.gh.dispersion import Cholesky, Diagonal, LowRank
+from tailmix.distributions.gh.joint import JointGH
+from tailmix.distributions.gh.multivariate import MultivariateGH
+from tailmix.distributions.gh.univariate import GH
+from tailmix.distributions.mixing.base import PointMass
+from tailmix.distributions.mixing.gig import GIG
+from tailmix.distributions.mixing.special_cases import (
+    FixedOrderGIG,
+    Gamma,
+    InverseGamma,
+    InverseGaussian,
+)
+from tailmix.distributions.normal_gamma.law import NormalGamma
+from tailmix.fitting.models.gh.families import Family
+from tailmix.fitting.models.gh.result import Fit
 from tailmix.interop.migrations import upgraded
-from tailmix.numerics.inputs import require_concrete
+from tailmix.numerics.backend.tracing import require_concrete
 
 FORMAT_VERSION = 2
 _MIXING = GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian, PointMass

@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
+from tailmix.numerics.backend.kernels import on_cpu
+from tailmix.numerics.backend.shapes import nominal_size
 from tailmix.numerics.elementary import is_double
-from tailmix.numerics.kernels import on_cpu
 from tailmix.numerics.linalg import matmul
-from tailmix.numerics.shapes import nominal_size
 
 # Look-ups are most of the cost, so with many points each panel is cut into cells of fewer terms.
 _POINTS_FOR_CELLS, _CELLS = 16_384, 64

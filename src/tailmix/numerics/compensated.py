@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tailmix.numerics.backend.trees import Tree
 from tailmix.numerics.elementary import frozen
-from tailmix.numerics.kernels import Tree
 
 
 def add(sums: tuple[Tree, Tree], terms: Tree) -> tuple[Tree, Tree]:

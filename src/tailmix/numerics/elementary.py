@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tailmix.numerics.backend.trees import choose
+
 frozen = lax.stop_gradient
 
 
@@ -32,11 +34,6 @@ def common_float(tree: Any) -> Any:
     dtype = jnp.result_type(float, *jax.tree.leaves(tree))
     dtype = jnp.promote_types(dtype, jnp.float32)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
-
-
-def choose(condition: Array, yes: Any, no: Any) -> Any:
-    """`where` on pytrees."""
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), yes, no)
 
 
 def tangent_only(x: Array) -> Array:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tailmix.numerics.kernels import on_cpu
-from tailmix.numerics.twins import differentiated_as
+from tailmix.numerics.backend.derivative_form import differentiated_as
+from tailmix.numerics.backend.kernels import on_cpu
 
 # Written out, a short sum fuses with its neighbours, so nothing of size n x d is stored.
 # Derivatives take the dense form, since there each term would cost a pass.

@@ -1,0 +1,1 @@
+"""Standard errors, tests, model choice and goodness of fit."""

@@ -1,0 +1,1 @@
+"""What all laws share: the pytree, batches, tails and exponential families."""

@@ -1,0 +1,114 @@
+"""What every distribution shares."""
+
+import abc
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tailmix.distributions.base.batch import Batched, over_stack
+from tailmix.inputs.numbers import Numbers, as_numbers
+from tailmix.numerics.backend.blocks import over_lanes
+from tailmix.numerics.backend.placement import jit_on_any_mesh, on_any_mesh
+from tailmix.numerics.backend.shapes import Shape, is_symbolic
+from tailmix.numerics.elementary import common_float
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def compiled(method: Method) -> Method:
+    """Jit a method whose arguments are numbers, with them and the law in one floating type."""
+    signature = inspect.signature(method)
+    names = list(signature.parameters)[1:]
+
+    @jax.jit
+    @on_any_mesh
+    @functools.wraps(method)
+    def jitted(law: Any, *values: Array) -> Any:
+        _ = law.batch_shape  # which refuses leaves that are not aligned
+        return method(*common_float((law, *values)))
+
+    @functools.wraps(method)
+    def call(self: Any, *values: Numbers, **named: Numbers) -> Any:
+        if named or len(values) != len(names):
+            bound = signature.bind(self, *values, **named)
+            bound.apply_defaults()
+            values = bound.args[1:]
+        self._check_proper()
+        return jitted(self._unnamed(), *map(self._read, values, names))
+
+    return cast(Method, call)
+
+
+class Law(Batched):
+    """A distribution, or a batch of them whose parameters broadcast as in NumPy.
+
+    `law[index]` is part of the batch, by any NumPy index on `batch_shape`.
+    """
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one draw from one law."""
+        return ()
+
+    def _read(self, value: Numbers, name: str) -> Any:
+        """An argument as numbers, matched by name if the law has names."""
+        return as_numbers(value, name)
+
+    def _unnamed(self) -> Self:
+        """What to pass to this library's compiled functions, which all names share."""
+        return self
+
+    def _check_proper(self) -> None:
+        """Raise if the law is concrete and has no density."""
+
+    @abc.abstractmethod
+    def log_prob(self, x: Any) -> Array:
+        """The log density at x."""
+
+    @abc.abstractmethod
+    def _draw(self, key: Array, shape: Shape) -> Any:
+        """Draws for `shape`, which ends with the batch shape."""
+
+    def prob(self, x: Any) -> Array:
+        """The density at x."""
+        return jnp.exp(self.log_prob(x))
+
+    def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Any:
+        """Independent draws, with shape `shape + batch_shape + event shape`.
+
+        They carry unbiased pathwise gradients in every parameter.
+        """
+        lengths = np.ravel(shape).tolist()
+        sizes = tuple(n if is_symbolic((n,)) else operator.index(n) for n in lengths)
+        if any(size < 0 for size in sizes):
+            raise ValueError(f"shape must not be negative, got {shape}")
+        self._check_proper()
+        return _sample(self._unnamed(), key, sizes)
+
+
+@functools.partial(jit_on_any_mesh, static=1)
+def _sample(law: Law, key: Array, shape: Shape) -> Any:
+    def draw(law_and_key: tuple[Law, Array], _: None) -> Any:
+        return law_and_key[0]._draw(law_and_key[1], shape + law.batch_shape)
+
+    return over_lanes(draw, (common_float(law), key), None)
+
+
+def law_of(value: Any) -> Any:
+    """The law of a fit or of an online state. Anything else is left as it is."""
+    law = getattr(value, "dist", None)
+    return law if isinstance(law, Law) else value
+
+
+def over_batch(function: Callable[..., Any], *laws: Law, numbers: tuple[Array, ...] = ()) -> Any:
+    """Apply function(*laws, *numbers), written for single laws, to batches that broadcast."""
+    shape = jnp.broadcast_shapes(*(law.batch_shape for law in laws), *(x.shape for x in numbers))
+    spread = (jnp.broadcast_to(x, shape) for x in numbers)
+    return over_stack(function, len(shape))(*(law.broadcast_to(shape) for law in laws), *spread)

@@ -1,0 +1,109 @@
+"""Tail probabilities and quantiles of a scalar law, from one function for each."""
+
+import abc
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from tailmix.distributions.base.crps import ranked_probability_score
+from tailmix.distributions.base.interval import log_interval_probability
+from tailmix.distributions.base.law import Law, compiled
+from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.backend.blocks import over_lanes
+
+
+class ScalarLaw(Law):
+    """All of these keep their relative accuracy in both tails, and are differentiable."""
+
+    @abc.abstractmethod
+    def _log_tail(self, x: Array, upper: Array) -> Array:
+        """log P(X > x) where `upper`, and log P(X <= x) elsewhere, for x inside the support."""
+
+    @abc.abstractmethod
+    def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
+        """The inverse of `_log_tail`, for 0 < q <= 1/2."""
+
+    @abc.abstractmethod
+    def _support(self) -> tuple[float, Array]:
+        """The lower end of the support, and a point inside it that is NaN for an invalid law."""
+
+    @abc.abstractmethod
+    def _centred(self) -> tuple[Array, Self]:
+        """The one point at which the density may not be smooth, and the law of X less that."""
+
+    @abc.abstractmethod
+    def _bulk(self) -> tuple[Array, Array]:
+        """Roughly where the mass of the centred law is, and how wide."""
+
+    @abc.abstractmethod
+    def _has_absolute_moment(self, order: float) -> Array:
+        """Whether E[|X|^order] is finite."""
+
+    def _log_probability(self, x: Array, upper: Array | bool) -> Array:
+        bottom, typical = self._support()
+        inside = (x > bottom) & (x < jnp.inf)
+        value = self._log_tail(jnp.where(inside, x, typical), jnp.array(upper))
+        at_end = jnp.where((x > bottom) == upper, -jnp.inf, 0)
+        return jnp.where(
+            jnp.isnan(x) | jnp.isnan(typical), jnp.nan, jnp.where(inside, value, at_end)
+        )
+
+    def _quantile(self, q: Array, upper: Array | bool) -> Array:
+        bottom, typical = self._support()
+        inside, side = (q > 0) & (q < 1), (q <= 0.5) == upper
+        small = jnp.where(inside, jnp.where(q <= 0.5, q, 1 - q), 0.25)
+
+        def search(law: ScalarLaw, tail: tuple[Array, Array]) -> Array:
+            return law._tail_quantile(*tail)
+
+        tail = jnp.log(small), side
+        value = search(self, tail) if self.batch_shape else over_lanes(search, self, tail)
+        value = jnp.where(inside, value, jnp.where(side, jnp.inf, bottom))
+        return jnp.where((q >= 0) & (q <= 1) & ~jnp.isnan(typical), value, jnp.nan)
+
+    @compiled
+    def log_cdf(self, x: Numbers) -> Array:
+        """log P(X <= x)."""
+        return self._log_probability(x, upper=False)
+
+    @compiled
+    def log_sf(self, x: Numbers) -> Array:
+        """log P(X > x)."""
+        return self._log_probability(x, upper=True)
+
+    @compiled
+    def cdf(self, x: Numbers) -> Array:
+        """P(X <= x)."""
+        return jnp.exp(self.log_cdf(x))
+
+    @compiled
+    def sf(self, x: Numbers) -> Array:
+        """P(X > x)."""
+        return jnp.exp(self.log_sf(x))
+
+    @compiled
+    def log_prob_between(self, low: Numbers, high: Numbers) -> Array:
+        """log P(low < X <= high), also for a narrow interval or one far out in a tail.
+
+        Either end may be infinite. Equal ends give -inf, and low > high gives NaN.
+        """
+        return log_interval_probability(self, low, high)
+
+    @compiled
+    def crps(self, x: Numbers) -> Array:
+        """The continuous ranked probability score of an outcome x, in its units. Lower is better.
+
+        It is the integral of (cdf(t) - [t >= x])^2, which is inf unless E[sqrt|X|] is finite.
+        """
+        return ranked_probability_score(self, x)
+
+    @compiled
+    def icdf(self, q: Numbers) -> Array:
+        """The x with P(X <= x) = q. NaN for q outside [0, 1]."""
+        return self._quantile(q, upper=False)
+
+    @compiled
+    def isf(self, q: Numbers) -> Array:
+        """The x with P(X > x) = q. NaN for q outside [0, 1]."""
+        return self._quantile(q, upper=True)

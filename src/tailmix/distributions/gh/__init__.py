@@ -1,0 +1,1 @@
+"""Generalized hyperbolic laws: a normal part composed with a mixing law."""

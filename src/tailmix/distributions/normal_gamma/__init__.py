@@ -1,0 +1,1 @@
+"""The Normal-gamma prior, and characteristic values from it."""

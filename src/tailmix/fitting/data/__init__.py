@@ -1,0 +1,1 @@
+"""Rows to fit: in memory, in chunks, or sharded."""

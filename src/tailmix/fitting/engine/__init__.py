@@ -1,0 +1,1 @@
+"""Maximum likelihood for any model with the interface in `model.py`. It knows no law."""

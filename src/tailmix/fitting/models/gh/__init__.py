@@ -1,0 +1,1 @@
+"""One GH law, as a model for the engine."""

@@ -1,0 +1,1 @@
+"""From what users pass to checked arrays, matched by name where they have names."""

@@ -1,0 +1,1 @@
+"""The GIG integral, the inverse of its moment map, and draws."""

@@ -1,0 +1,1 @@
+"""Incomplete integrals, which give a cdf as log odds."""
