@@ -15,6 +15,7 @@ LAYERS = [
     "numerics",
     "inputs",
     "special",
+    "distributions.base",
     "fitting.engine",
     "distributions",
     "fitting.data",

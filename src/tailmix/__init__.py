@@ -3,11 +3,16 @@
 import importlib
 from typing import Any
 
-from tailmix.assessment.goodness import goodness_of_fit
-from tailmix.assessment.selection import likelihood_ratio_test, select
+from tailmix.assessment.goodness import GoodnessOfFit, goodness_of_fit
+from tailmix.assessment.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
+from tailmix.assessment.selection import Selection, select
 from tailmix.assessment.standard_errors import Inference, inference
 from tailmix.distributions.divergences.exact import kl_divergence, squared_hellinger
-from tailmix.distributions.divergences.marginal import monte_carlo_kl, monte_carlo_squared_hellinger
+from tailmix.distributions.divergences.marginal import (
+    Estimate,
+    monte_carlo_kl,
+    monte_carlo_squared_hellinger,
+)
 from tailmix.distributions.gh.coordinates import Blocks
 from tailmix.distributions.gh.dispersion import Cholesky, Diagonal, LowRank
 from tailmix.distributions.gh.joint import JointGH
@@ -25,11 +30,11 @@ from tailmix.distributions.normal_gamma.characteristic_value import characterist
 from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.fitting.data.chunks import Chunks
 from tailmix.fitting.data.sharding import shard_rows
+from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.status import FitWarning, Status
 from tailmix.fitting.fit import fit
 from tailmix.fitting.gradient import fit_gradient
-from tailmix.fitting.models.gh.result import Fit
-from tailmix.fitting.online import online_init, online_step
+from tailmix.fitting.online import OnlineState, online_init, online_step
 from tailmix.fitting.unconstrained import unconstrain
 from tailmix.interop import to_numpyro
 from tailmix.interop.conventions import (
@@ -42,7 +47,7 @@ from tailmix.interop.conventions import (
 )
 from tailmix.interop.scipy_stats import from_scipy, to_scipy
 from tailmix.interop.storage import load, save
-from tailmix.risk.portfolio import efficient_frontier, minimum_risk_portfolio
+from tailmix.risk.portfolio import Portfolio, efficient_frontier, minimum_risk_portfolio
 from tailmix.special import log_kv, log_kve
 
 __all__ = [
@@ -52,18 +57,24 @@ __all__ = [
     "Cholesky",
     "Chunks",
     "Diagonal",
+    "Estimate",
     "Fit",
     "FitWarning",
     "FixedOrderGIG",
     "Gamma",
+    "GoodnessOfFit",
     "Inference",
     "InverseGamma",
     "InverseGaussian",
     "JointGH",
+    "LikelihoodRatio",
     "LowRank",
     "MultivariateGH",
     "NormalGamma",
+    "OnlineState",
     "PointMass",
+    "Portfolio",
+    "Selection",
     "Status",
     "characteristic_value",
     "efficient_frontier",

@@ -10,9 +10,8 @@ from matplotlib.axes import Axes
 
 from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.normal_gamma.law import NormalGamma
-from tailmix.fitting.data.reading import law_and_events
-from tailmix.fitting.models.gh.result import Fit
-from tailmix.inputs.frames import column_labels
+from tailmix.fitting.data.reading import data_labels, law_and_events
+from tailmix.fitting.engine.result import Fit
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.tracing import require_concrete
 
@@ -27,7 +26,7 @@ def _axes(ax: Axes | None) -> Axes:
 def _table(law: Any, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
     """The law itself, x with one column for each of its coordinates, and their names."""
     require_concrete("a plot", "it needs values", law, x)
-    names = column_labels(x) or getattr(law, "columns", None)
+    names = getattr(law, "columns", None) or data_labels(x)
     law, x = law_and_events(law, x)
     default = [f"x[{i}]" for i in range(x.shape[1])] if x.ndim > 1 else ["x"]
     return law, np.asarray(x).reshape(len(x), -1), list(names or default)

@@ -1,52 +1,78 @@
 """Standard errors from the observed information."""
 
 import functools
+from typing import cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from tailmix.distributions.gh.dispersion import structure
-from tailmix.distributions.gh.normal_mixture import Gauge, NormalMixture, check_gauge
+from tailmix.distributions.gh.normal_mixture import Gauge, NormalMixture
 from tailmix.fitting.data.reading import read
 from tailmix.fitting.data.rows import Rows
-from tailmix.fitting.models.gh.families import Family
-from tailmix.fitting.models.gh.likelihood import held_on_boundary, in_chart
-from tailmix.fitting.models.gh.result import Fit
+from tailmix.fitting.engine.curvature import Uncertainty, uncertainty
+from tailmix.fitting.engine.result import Fit
+from tailmix.fitting.models.gh.family import Family
+from tailmix.fitting.models.gh.model import GHModel
+from tailmix.fitting.models.gh.parameters import Parameters
 from tailmix.inputs.checks import require
+from tailmix.inputs.names import Names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import has_values
 from tailmix.numerics.elementary import epsilon
-from tailmix.numerics.linalg import invert_positive, matmul, squared_norm
+from tailmix.numerics.gig.integral import INTERIOR
+from tailmix.numerics.linalg import squared_norm
 from tailmix.text import text_table
+
+# A fit from which a Newton step gains more nats than this is not the maximum for the data.
+_MOST_REMAINING_GAIN = 0.1
 
 
 class Inference(eqx.Module):
     """Estimates of mu, gamma, the dispersion and (p, a, b), in the order of `names`.
 
-    What the family or the gauge fixes has a standard error of zero. An estimate on its boundary
-    has NaN, and the covariance of the others is conditional on it.
+    `inference["gamma"]` is the estimate and standard error of one parameter. What the family or the
+    gauge fixes has a standard error of zero. Where a or b is on its boundary, the curvature says
+    nothing of how far the truth may be from it, and every standard error is NaN.
+
+    Attributes:
+        estimates: Shape (k,).
+        covariance: Shape (k, k).
+        on_boundary: Shape (k,), true for an a or b that is zero.
     """
 
     estimates: Array
     covariance: Array
     on_boundary: Array
-    names: tuple[str, ...] = eqx.field(static=True)
+    _columns: Names
+    _family: Family = eqx.field(static=True)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters, such as "mu[gold]" and "dispersion[oil, gold]"."""
+        family = self._family
+        labels = self._columns.value or range(family.d)
+        names = [f"{name}[{label}]" for name in ("mu", "gamma") for label in labels]
+        pairs = zip(*_entries(family), strict=True)
+        names += [f"dispersion[{labels[i]}, {labels[j]}]" for i, j in pairs]
+        names = ["mu", "gamma", "dispersion"] if family.scalar else names
+        return (*names, *(() if family.is_normal else ("p", "a", "b")))
 
     @property
     def standard_errors(self) -> Array:
-        errors = jnp.sqrt(jnp.diagonal(self.covariance, axis1=-2, axis2=-1))
-        return jnp.where(self.on_boundary, jnp.nan, errors)
+        """The square roots of the diagonal of `covariance`."""
+        return jnp.sqrt(jnp.diagonal(self.covariance, axis1=-2, axis2=-1))
 
     def __getitem__(self, name: str) -> tuple[Array, Array]:
-        """The estimate and standard error of one parameter."""
-        if name not in self.names:
-            raise KeyError(f"{name!r} is not one of {self.names}")
-        index = self.names.index(name)
+        self._columns.candidates()  # which tells a trace that it depends on them
+        if name not in (names := self.names):
+            raise KeyError(f"{name!r} is not one of {names}")
+        index = names.index(name)
         return self.estimates[..., index], self.standard_errors[..., index]
 
     def __repr__(self) -> str:
@@ -57,90 +83,104 @@ class Inference(eqx.Module):
             (name, value, "on boundary" if edge else "fixed" if error == 0 else error)
             for name, value, error, edge in zip(self.names, *columns, strict=True)
         ]
-        return text_table(("", "estimate", "standard error"), rows)
+        table = text_table(("", "estimate", "standard error"), rows)
+        if not self.on_boundary.any():
+            return table
+        edge = "'skew_t'" if self.on_boundary[-2] else "'vg'"
+        return (
+            f"{table}\nA fit on the boundary has no standard errors, as they would be far too "
+            f"small. Bootstrap it, or fit {edge} if the boundary is known to hold."
+        )
 
 
 @in_default_settings
-def inference(fit: Fit, x: Numbers, weights: Numbers = None, gauge: Gauge = "peak") -> Inference:
-    """Standard errors and the covariance of a converged fit to x, with the scale of Y fixed by
-    `gauge`. The dispersion is listed by its lower triangle or, if it has factors, its diagonal."""
-    require(
-        fit.converged, f"standard errors need a converged fit, but its status is '{fit.status}'"
-    )
-    rows, model = read(x, weights).rows, fit.model
-    if rows.x.shape[1] != model.d:
-        raise ValueError(f"x has {rows.x.shape[1]} columns, but the fit has {model.d}")
-    fit.dist.in_gauge(check_gauge(gauge))
-    estimates, covariance, on_boundary, gain, smooth = _observed(rows, fit.dist, model, gauge)
+def inference(
+    fit: Fit, x: Numbers, weights: Numbers = None, gauge: Gauge | None = None
+) -> Inference:
+    """Standard errors and the covariance of a converged fit, from the observed information.
+
+    Args:
+        fit: One fit; use `vmap` for a batch.
+        x: The data that it was fitted to. Other data is an error.
+        weights: The weights that it had, which must count observations.
+        gauge: The scale of Y in the estimates. The default is that of the family's constructor.
+
+    Returns:
+        An `Inference`. It lists the dispersion by its lower triangle or, if it has factors, by its
+        diagonal. When traced, a fit that has no standard errors gives NaN.
+    """
+    if not isinstance(fit, Fit) or fit.batch_shape:
+        raise ValueError(f"fit must be one Fit, got {type(fit).__name__}. Use vmap for a batch.")
+    family, converged = cast(Family, fit.model), fit.converged
+    require(converged, f"standard errors need a converged fit, but its status is '{fit.status}'")
+    if family.shrunk:
+        raise ValueError("a fit with shrinkage is not a maximum of the likelihood")
+    observations = fit._if_weights_count_rows(fit.observations, "a standard error")
+    rows = read(x, weights, order=fit.dist._column_names).rows
+    if rows.x.shape[1] != family.d:
+        raise ValueError(f"x has {rows.x.shape[1]} columns, but the fit has {family.d}")
+    if gauge is not None:
+        fit.dist.in_gauge(gauge)
+
+    rows, law = family.readable(rows), fit.dist._unnamed()
+    found, on_boundary, smooth = _observed(rows, law, family, gauge or family.gauge)
+    rounding = 8 * found.rounding + 64 * epsilon(fit.log_likelihood) * jnp.abs(fit.log_likelihood)
+    same_data = jnp.abs(found.log_likelihood - fit.log_likelihood) <= rounding + 1e-6
+    same_data &= jnp.isclose(found.weight, observations, rtol=1e-5, atol=0)
+    at_maximum = found.remaining_gain < _MOST_REMAINING_GAIN
     require(smooth, "mu sits on a data point, where the likelihood has a kink and no curvature")
-    require(gain < 0.1, "the fit is not a maximum of the likelihood of these x and weights")
-    covariance = jnp.where(fit.converged & smooth & (gain < 0.1), covariance, jnp.nan)
-    return Inference(estimates, covariance, on_boundary, _names(fit))
+    require(
+        same_data & at_maximum,
+        "the fit is not a maximum of the likelihood of these x and weights. Pass the data and "
+        "weights that it was fitted to.",
+    )
+    valid = converged & smooth & same_data & at_maximum & ~on_boundary.any()
+    covariance = jnp.where(valid, found.covariance, jnp.nan)
+    return Inference(found.estimates, covariance, on_boundary, fit._names, family)
 
 
-def _entries(model: Family) -> tuple[np.ndarray, ...]:
-    return np.tril_indices(model.d) if model.factors is None else np.diag_indices(model.d)
+def _entries(family: Family) -> tuple[np.ndarray, ...]:
+    return np.tril_indices(family.d) if family.factors is None else np.diag_indices(family.d)
 
 
-def _names(fit: Fit) -> tuple[str, ...]:
-    labels = fit.columns or range(fit.model.d)
-    names = [f"{name}[{label}]" for name in ("mu", "gamma") for label in labels]
-    names += [
-        f"dispersion[{labels[i]}, {labels[j]}]" for i, j in zip(*_entries(fit.model), strict=True)
-    ]
-    names = ["mu", "gamma", "dispersion"] if fit.model.scalar else names
-    return (*names, *("p", "a", "b") * (fit.family != "normal"))
-
-
-def _listed(law: NormalMixture, model: Family) -> Array:
-    full = model.factors is None and not model.scalar
-    dispersion = structure(law.dispersion).dense()[_entries(model)] if full else law._diagonal()
-    mixing = () if model.name == "normal" else law.mixing._gig()
+def _listed(law: NormalMixture, family: Family) -> Array:
+    full = family.factors is None and not family.scalar
+    dispersion = structure(law.dispersion).dense()[_entries(family)] if full else law._diagonal()
+    mixing = () if family.is_normal else law.mixing._gig()
     return jnp.hstack([law.mu, law.gamma, dispersion, *mixing])
 
 
 @functools.partial(jit_on_any_mesh, static=2)
-def _observed(rows: Rows, law: NormalMixture, model: Family, gauge: Gauge) -> tuple[Array, ...]:
-    law = jax.tree.map(lambda leaf: leaf.astype(rows.x.dtype), law)
-    point, freedom = model.locate(law)
-    objective, move, zero = in_chart(rows, point, held_on_boundary(point, freedom))
+def _observed(
+    rows: Rows, law: NormalMixture, family: Family, gauge: Gauge
+) -> tuple[Uncertainty, Array, Array]:
+    """Also which estimates are on a boundary, and whether the likelihood is smooth in mu."""
+    point, fixed = family.locate(jax.tree.map(lambda leaf: leaf.astype(rows.x.dtype), law))
+    model = GHModel(point, fixed.held_on_boundary(point), point.whitening.log_scale)
 
-    def listed(change: Array) -> Array:
-        moved = model.law_at(move(change), freedom)
-        return _listed(moved._rescaled(moved._gauge_factor(gauge)), model)
+    def estimates_at(point: Parameters) -> Array:
+        law = family.law_at(point, fixed)
+        law = law if gauge == family.gauge else law._rescaled(law._gauge_factor(gauge))
+        return _listed(law, family)
 
     # Only the upper triangle of a full whitening is known here never to move.
-    used = jax.tree.map(lambda leaf: np.ones(leaf.shape), point)
-    if model.factors is None:
-        used = used._replace(whitening=used.whitening._replace(lower=np.tri(model.d, k=-1)))
-    places = np.flatnonzero(np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(used)]))
-    gradient, hessian = jax.linearize(jax.grad(objective), zero)
-    estimates, slope = jax.linearize(listed, zero)
+    moves = jax.tree.map(lambda leaf: np.ones(leaf.shape), point)
+    if family.factors is None:
+        moves = moves._replace(whitening=moves.whitening._replace(lower=np.tri(family.d, k=-1)))
+    found = uncertainty(
+        model,
+        rows,
+        point,
+        estimates_at,
+        coordinates=np.flatnonzero(np.concatenate(jax.tree.leaves(moves), axis=None)),
+        redundant=(family.factors or 0) > 1,  # rotating the factors changes nothing
+    )
 
-    def column(place: Array) -> tuple[Array, Array]:
-        unit = zero.at[place].set(1)
-        return -hessian(unit)[places], slope(unit)
-
-    information, jacobian = lax.map(column, places)
-    # A coordinate that is held has a row of zeros.
-    information += jnp.diag(jnp.diagonal(information) == 0)
-    if (model.factors or 0) > 1:  # rotating the factors changes nothing
-        inverse = jnp.linalg.pinv(information, hermitian=True, rtol=epsilon(zero) ** 0.6)
-    else:
-        inverse = invert_positive(information)
-    jacobian = jnp.where(jnp.abs(jacobian) > 64 * epsilon(zero) * jnp.abs(estimates), jacobian, 0)
-    covariance = matmul(matmul(jacobian.T, inverse), jacobian)
-
-    p, a, b = freedom.gig(point.shape)
-    on_boundary = jnp.zeros(len(estimates), bool)
-    if model.edge == 0 and model.name != "normal":
+    p, a, b = fixed.gig(point.shape)
+    on_boundary = jnp.zeros(len(found.estimates), bool)
+    if family.edge == INTERIOR and not family.is_normal:
         on_boundary = on_boundary.at[-2:].set(jnp.stack([a, b]) == 0)
     nearest = jnp.nanmin(squared_norm(point.whitening.whiten(rows.x - point.mu), 0))
-    smooth = (
-        ~(nearest + b < epsilon(zero) ** 0.5)
-        | (p > model.d / 2 + 1)
-        | freedom.normal
-        | freedom.fixed_mu
-    )
-    gain = matmul(matmul(gradient[places], inverse), gradient[places]) / 2
-    return estimates, covariance, on_boundary, gain, smooth
+    on_a_row = nearest + b < epsilon(nearest) ** 0.5
+    smooth = ~on_a_row | (p > family.d / 2 + 1) | family.is_normal | family.fixed_mu
+    return found, on_boundary, smooth

@@ -1,42 +1,45 @@
-"""Maximum likelihood with any optax optimiser."""
+"""Maximum likelihood by gradient steps, with L-BFGS or any optax optimiser."""
 
 import functools
 import operator
-from typing import Any, NamedTuple
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.typing import ArrayLike
 
-from tailmix.fitting.data.reading import check_survey, read
+from tailmix.fitting.data.reading import read
 from tailmix.fitting.data.rows import Rows
+from tailmix.fitting.engine import loop
+from tailmix.fitting.engine.descent import ByGradient, Descent, begin_descent, descend, end_descent
 from tailmix.fitting.engine.optimizers import check_optimizer
-from tailmix.fitting.engine.status import Status, warn
-from tailmix.fitting.fit import begin, check_missing
-from tailmix.fitting.models.gh import em
-from tailmix.fitting.models.gh.diagnosis import diagnose
-from tailmix.fitting.models.gh.e_step import Model, e_step
-from tailmix.fitting.models.gh.families import Family
-from tailmix.fitting.models.gh.likelihood import in_chart, remaining_gain
+from tailmix.fitting.engine.result import Fit
+from tailmix.fitting.engine.rounds import in_rounds
+from tailmix.fitting.engine.status import FitWarning
+from tailmix.fitting.models.gh.advice import status_warning
+from tailmix.fitting.models.gh.drivers import begin_in_memory
+from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.options import parse
-from tailmix.fitting.models.gh.result import Fit
-from tailmix.fitting.models.gh.start import Survey
-from tailmix.inputs.frames import Labels
+from tailmix.fitting.models.gh.problem import Problem, to_fit, with_columns
+from tailmix.fitting.models.gh.profile import check_profile
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import is_traced
-from tailmix.numerics.backend.trees import choose
 
-_LEAST_CURVATURE = 1e-4  # a row's information in the chart, along the flattest direction expected
-_begin = jax.jit(begin, static_argnums=(2, 3))
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+_OPTIONS_OF_FIT = {"symmetric", "init", "mu", "p", "dof", "diagonal", "factors"}
+_MINIBATCH_LEARNING_RATE = 0.03
 
 
 @in_default_settings
 def fit_gradient(
     x: Numbers,
     family: str = "gh",
-    optimizer: Any = None,
+    optimizer: "GradientTransformation | None" = None,
     *,
     weights: Numbers = None,
     batch_size: int | None = None,
@@ -47,133 +50,79 @@ def fit_gradient(
 ) -> Fit:
     """Fit by gradient steps on the mean negative log-likelihood of the rows.
 
-    `optimizer` is an optax optimiser of one flat vector; one that needs more is refused with the
-    reason. The default is L-BFGS, or Adam with a decaying rate on minibatches of `batch_size` rows
-    drawn with `key`. Minibatch gradients are corrected by a full gradient once an epoch (SVRG), so
-    they too settle on the maximum. The fit has converged if a Newton step would gain less than
-    `tolerance` nats. Other options are those of `fit`: symmetric, init, mu, p, dof, diagonal and
-    factors.
+    Args:
+        x: Shape (n,) or (n, d), as for `fit`.
+        family: As for `fit`.
+        optimizer: An optax optimiser of one flat vector; one that needs more is refused with the
+            reason. The default is L-BFGS, or Adam with a decaying rate on minibatches.
+        weights: One for each row.
+        batch_size: Take minibatches of this many rows. Their gradients are corrected by a full one
+            once an epoch (SVRG), so they too settle on the maximum.
+        key: Draws the minibatches.
+        max_steps: The most gradient steps.
+        tolerance: The fit has converged if a Newton step would gain less than this many nats.
+        options: symmetric, init, mu, p, dof, diagonal and factors, as for `fit`.
+
+    Returns:
+        A `Fit`. Unlike `fit`, this makes one search, and tries no limit or other start.
     """
-    if unknown := set(options) - {"symmetric", "init", "mu", "p", "dof", "diagonal", "factors"}:
+    if unknown := set(options) - _OPTIONS_OF_FIT:
         raise TypeError(f"fit_gradient has no options {sorted(unknown)}")
-    rows, scalar, columns = read(x, weights, pad=batch_size is None)
-    if batch_size is not None and operator.index(batch_size) < 1:
+    if batch_size is not None and (batch_size := operator.index(batch_size)) < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-    shape = rows.x.shape[1], scalar, rows.x.dtype
-    model, parsed = parse(family, *shape, tolerance=tolerance, max_steps=max_steps, **options)
-    check_missing(rows, model)
-    found, problem, _ = _begin(rows, parsed, model.factors, None)
-    if not is_traced(found):
-        check_survey(found, model, columns, shrunk=False)
-    if optimizer is None:
-        optimizer = _default_optimizer(max_steps if batch_size else None)
+    table = read(x, weights, pad=batch_size is None)
+    kind, parsed = parse(family, table, tolerance=tolerance, max_steps=max_steps, **options)
+    rows = kind.readable(table.rows)
+    problem, _ = begin_in_memory(rows, parsed, kind.factors, None)
+    if not is_traced(problem):
+        check_profile(problem.profile, kind, table.columns)
+
+    if optimizer is None and batch_size is None:
+        state, run = _begin_lbfgs(problem), functools.partial(_run_lbfgs, rows, problem)
+        result = _finish_lbfgs(problem, in_rounds(run, state, rows.work_a_pass()), kind)
     else:
+        optimizer = _decaying_adam(max_steps) if optimizer is None else optimizer
         check_optimizer(optimizer)
-    key = jax.random.key(0) if key is None else key
-    result = _descend(rows, found, problem, key, optimizer, batch_size, model, columns)
-    if not is_traced(result):
-        warn(result.status)
-    return result
+        inputs = problem.model, rows, problem.budget, jax.random.key(0) if key is None else key
+        state = in_rounds(
+            lambda state, until: _descend(*inputs, state, until, optimizer, batch_size),
+            _begin_descent(problem.model, optimizer),
+            rows.work_a_pass(),
+        )
+        result = _finish_descent(rows, problem, state, kind)
+    if not is_traced(result) and not result.converged:
+        warnings.warn(status_warning(result), FitWarning, stacklevel=3)
+    return with_columns(result, table.columns)
 
 
 @functools.cache
-def _default_optimizer(minibatch_steps: int | None) -> Any:
+def _decaying_adam(steps: int) -> "GradientTransformation":
     import optax  # takes longer to import than the rest of this library
 
-    if minibatch_steps is None:
-        return optax.lbfgs()
-    return optax.adam(optax.cosine_decay_schedule(0.03, minibatch_steps))
+    return optax.adam(optax.cosine_decay_schedule(_MINIBATCH_LEARNING_RATE, steps))
 
 
-class _Epoch(NamedTuple):
-    change: Array
-    state: Any
-    loss: Array
-    gradient: Array
-    best: tuple[Array, Array]  # the least loss so far, and where
-    steps: Array
+@jax.jit
+def _begin_lbfgs(problem: Problem) -> loop.State:
+    return loop.init(ByGradient(problem.model))
 
 
-@functools.partial(jit_on_any_mesh, static=4)
-def _descend(
-    rows: Rows,
-    found: Survey,
-    problem: em.Problem,
-    key: Array,
-    optimizer: Any,
-    batch_size: int | None,
-    model: Family,
-    columns: Labels,
-) -> Fit:
-    import optax
+@jit_on_any_mesh
+def _run_lbfgs(rows: Rows, problem: Problem, state: loop.State, until: ArrayLike) -> loop.State:
+    return loop.run(ByGradient(problem.model), rows, problem.budget, state, until)
 
-    optimizer, n = optax.with_extra_args_support(optimizer), len(rows.x)
-    objective, move, zero = in_chart(rows, problem.start, problem.freedom)
 
-    def loss(change: Array) -> Array:
-        return -objective(change) / found.weight
+@jax.jit(static_argnums=2)
+def _finish_lbfgs(problem: Problem, state: loop.State, family: Family) -> Fit:
+    outcome = ByGradient(problem.model).original(state.best)
+    return to_fit(outcome, problem, state.steps, None, family, None)[0]
 
-    def update(change: Array, state: Any, value: Array, gradient: Array, loss: Any) -> tuple:
-        step, state = optimizer.update(
-            gradient, state, change, value=value, grad=gradient, value_fn=loss
-        )
-        return change + step, state
 
-    def minibatches(epoch: _Epoch, size: int) -> tuple[Array, Any, Array]:
-        def step(index: Array, carry: tuple[Array, Any]) -> tuple:
-            chosen = jax.random.randint(jax.random.fold_in(key, index), (size,), 0, n)
-            weights = rows.weights[chosen] * (n / size / found.weight)
-            part = in_chart(
-                Rows(rows.x[chosen], weights, rows.missing), problem.start, problem.freedom
-            )[0]
-            correction = epoch.gradient + jax.grad(part)(epoch.change)
+_begin_descent = jax.jit(begin_descent, static_argnums=1)
+_descend = jit_on_any_mesh(descend, static=2)
 
-            def corrected(change: Array) -> Array:
-                return (correction * change).sum() - part(change)
 
-            return update(*carry, *jax.value_and_grad(corrected)(carry[0]), corrected)
-
-        last = jnp.minimum(epoch.steps + max(n // size, 1), problem.max_steps)
-        return *lax.fori_loop(epoch.steps, last, step, (epoch.change, epoch.state)), last
-
-    def evaluated(change: Array, state: Any, best: tuple[Array, Array], steps: Array) -> _Epoch:
-        value, gradient = jax.value_and_grad(loss)(change)
-        return _Epoch(
-            change, state, value, gradient, choose(value < best[0], (value, change), best), steps
-        )
-
-    def advance(epoch: _Epoch) -> _Epoch:
-        if batch_size is None:
-            change, state = update(epoch.change, epoch.state, epoch.loss, epoch.gradient, loss)
-            return evaluated(change, state, epoch.best, epoch.steps + 1)
-        change, state, steps = minibatches(epoch, batch_size)
-        return evaluated(change, state, epoch.best, steps)
-
-    def going(epoch: _Epoch) -> Array:
-        gain = found.weight * jnp.square(epoch.gradient).sum() / _LEAST_CURVATURE
-        return (gain > problem.tolerance) & (epoch.steps < problem.max_steps)
-
-    nothing = jnp.array(jnp.inf, zero.dtype), zero
-    first = evaluated(zero, optimizer.init(zero), nothing, jnp.zeros((), jnp.int32))
-    last = lax.while_loop(going, advance, first)
-
-    point = move(last.best[1])
-    at_end = Model.at(point, problem.freedom, degree=1)
-    sums = rows.total(e_step, at_end, missing=rows.missing)
-    status = diagnose(problem.data_log_scale, at_end, sums).status
-    short = remaining_gain(objective, last.best[1]) > problem.tolerance
-    unfinished = jnp.where(
-        last.steps < problem.max_steps, Status.STALLED.code, Status.STEP_BUDGET.code
-    )
-    status = jnp.where((status == Status.CONVERGED) & short, unfinished, status)
-    status = jnp.where(jnp.isfinite(first.loss), status, Status.INVALID_DATA.code)
-    counts = last.steps, found.weight, found.missing_cells
-    return Fit(
-        model.law_at(point, problem.freedom),
-        sums.log_likelihood,
-        status,
-        *counts,
-        None,
-        model,
-        columns,
-    )
+@functools.partial(jit_on_any_mesh, static=1)
+def _finish_descent(rows: Rows, problem: Problem, state: Descent, family: Family) -> Fit:
+    outcome = end_descent(problem.model, rows, problem.budget, state)
+    return to_fit(outcome, problem, state.steps, None, family, None)[0]

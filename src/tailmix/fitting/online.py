@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -12,18 +12,21 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.base.batch import over_stack
+from tailmix.distributions.base.law import law_of
 from tailmix.distributions.gh.coordinates import expectation_blocks
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.gig import GIG
 from tailmix.fitting.data.reading import read_arrays
-from tailmix.fitting.data.rows import Rows
-from tailmix.fitting.models.gh.e_step import Model, e_step
-from tailmix.fitting.models.gh.families import Family
+from tailmix.fitting.data.rows import Gaps, Rows
+from tailmix.fitting.engine.result import Fit
+from tailmix.fitting.models.gh.e_step import Candidate, e_step
+from tailmix.fitting.models.gh.family import Family, freed
 from tailmix.fitting.models.gh.m_step import m_step
 from tailmix.fitting.models.gh.online_tails import accelerated_mixing, off_the_normal_limit
-from tailmix.fitting.models.gh.parameters import Freedom, Parameters, Structure
-from tailmix.fitting.models.gh.result import Fit
+from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.inputs.checks import Constraint, positive
+from tailmix.inputs.frames import check_row_order
+from tailmix.inputs.names import UNNAMED, Names, matched
 from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics import compensated
 from tailmix.numerics.backend.placement import jit_on_any_mesh
@@ -35,6 +38,7 @@ from tailmix.numerics.elementary import largest
 _share = Constraint("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 # An infinite average would never change, and the average over any rows is finite.
 _IN_PLACE_OF_INFINITY = 100
+_ROWS_OF_A_LAW = 100.0
 
 
 class OnlineState(eqx.Module):
@@ -52,51 +56,66 @@ class OnlineState(eqx.Module):
     _average: Parameters  # of recent points, which cancels the noise of their large steps
     _lost: tuple[Parameters, Array]  # by rounding, from the average and the observations
     _mixing: Array  # the running averages of (log y, 1 / y, y); the point implies the others
-    _freedom: Freedom
-    _structure: Structure = eqx.field(static=True)
+    _fixed: Fixed
+    _names: Names
+    _family: Family = eqx.field(static=True)
 
     @property
     @in_default_settings
-    def dist(self) -> Any:
+    def dist(self) -> NormalMixture:
         """The current estimate, or a batch of them for a stack of states."""
-        return _estimate(self)
+        return _estimate(_unnamed(self))._with_names(self._names)
+
+
+def _unnamed(state: OnlineState) -> OnlineState:
+    return state if state._names is UNNAMED else dataclasses.replace(state, _names=UNNAMED)
 
 
 @jax.jit
 def _estimate(state: OnlineState) -> NormalMixture:
     def one(state: OnlineState) -> NormalMixture:
-        return state._average.law(state._freedom, state._structure)
+        return state._family.law_at(state._average, state._fixed)
 
     return over_stack(one, state.observations.ndim)(state)
 
 
 @in_default_settings
 def online_init(
-    start: Any,
+    start: NormalMixture | Fit,
     forgetting: Numbers = 1.0,
     observations: Numbers = None,
     symmetric: bool | None = None,
 ) -> OnlineState:
-    """The state of online EM, from a `Fit` to the first rows or from a law.
+    """The first state of online EM.
 
-    The weight of a row is multiplied by `forgetting` for each row that follows it. `observations`
-    is how many rows the start counts for: by default those of the fit, or 100.
+    Args:
+        start: A fit to the first rows, or a law. Its family, what it fixes and its names are kept.
+        forgetting: The weight of a row is multiplied by this for each row that follows it.
+        observations: How many rows the start counts for: by default those of the fit, or 100.
+        symmetric: For a law, whether gamma stays at zero. By default it does if it is zero.
+
+    Returns:
+        A state for `online_step`, whose `dist` is the current estimate.
     """
-    law = start.dist if isinstance(start, Fit) else start
-    model, default = Family.of(law, symmetric), 100.0
+    law, default = law_of(start), _ROWS_OF_A_LAW
+    family, symmetric = freed(law, symmetric)
     if isinstance(start, Fit):
-        model, default = start.model, start.observations
-    if model.factors is not None:
+        family = cast(Family, start.model)
+        symmetric, default = family.symmetric, start.observations
+    if family.factors is not None:
         raise ValueError("online EM needs a full dispersion")
     count = positive(default if observations is None else observations, "observations")
-    return _init(law, count, _share(forgetting, "forgetting"), model)
+    state = _init(law._unnamed(), count, _share(forgetting, "forgetting"), family, symmetric)
+    return dataclasses.replace(state, _names=law._column_names)
 
 
-@jax.jit(static_argnums=3)
-def _init(law: NormalMixture, count: Array, forgetting: Array, model: Family) -> OnlineState:
-    point, freedom = model.locate(law)
-    point, dtype = off_the_normal_limit(point, freedom), point.mu.dtype
-    mixing = GIG._unchecked(*freedom.gig(point.shape)).expectation()
+@jax.jit(static_argnums=(3, 4))
+def _init(
+    law: NormalMixture, count: Array, forgetting: Array, family: Family, symmetric: bool
+) -> OnlineState:
+    point, fixed = family._replace(symmetric=symmetric).locate(law)
+    point, dtype = off_the_normal_limit(point, fixed), point.mu.dtype
+    mixing = GIG._unchecked(*fixed.gig(point.shape)).expectation()
     count = count.astype(dtype)
     return OnlineState(
         observations=count,
@@ -107,8 +126,9 @@ def _init(law: NormalMixture, count: Array, forgetting: Array, model: Family) ->
         _average=point,
         _lost=jax.tree.map(jnp.zeros_like, (point, count)),
         _mixing=jnp.where(jnp.isinf(mixing), _IN_PLACE_OF_INFINITY, mixing),
-        _freedom=freedom,
-        _structure=model.structure_from(law),
+        _fixed=fixed,
+        _names=UNNAMED,
+        _family=family,
     )
 
 
@@ -116,18 +136,27 @@ def _init(law: NormalMixture, count: Array, forgetting: Array, model: Family) ->
 def online_step(state: OnlineState, x: Numbers, weights: Numbers = None) -> OnlineState:
     """Take in one row, or a batch of them. This is a pure function, for use under `lax.scan`.
 
-    NaN marks a missing cell. A row that is infinite is left out, and counted in `skipped`.
+    Args:
+        state: From `online_init`, or from the step before.
+        x: One row, or rows along the first axis. NaN marks a missing cell, and named input is
+            matched by name. A row that is infinite is left out, and counted in `skipped`.
+        weights: One for each row.
+
+    Returns:
+        The next state.
     """
     if state.observations.ndim:
         raise ValueError("state is a stack of states; use vmap to step each of them")
-    x, d = as_numbers(x, "x"), len(state._origin)
-    if np.ndim(x) == (0 if state._structure.scalar else 1):
+    check_row_order(x, weights)
+    scalar, d = state._family.scalar, state._family.d
+    x = as_numbers(x, "x") if scalar else matched(state._names, x, "x")
+    if np.ndim(x) == (0 if scalar else 1):
         x, weights = jnp.asarray(x)[None], None if weights is None else jnp.reshape(weights, 1)
     x, weights = read_arrays(x, weights)
     if (columns := math.prod(x.shape[1:])) != d:
         raise ValueError(f"x has {columns} columns, but the law has {d}")
-    missing = None if is_traced(x) else bool(np.isnan(x).any())
-    return _step(state, x, weights, missing)
+    gaps = Gaps.CELLS if d > 1 and (is_traced(x) or np.isnan(x).any()) else Gaps.WHOLE_ROWS
+    return dataclasses.replace(_step(_unnamed(state), x, weights, gaps), _names=state._names)
 
 
 def _usable_rows(state: OnlineState, x: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -140,11 +169,10 @@ def _usable_rows(state: OnlineState, x: Array, weights: Array) -> tuple[Array, A
 
 
 @functools.partial(jit_on_any_mesh, static=1)
-def _step(state: OnlineState, x: Array, weights: Array, missing: bool | None) -> OnlineState:
-    point, freedom, d = state._point, state._freedom, len(state._origin)
+def _step(state: OnlineState, x: Array, weights: Array, gaps: Gaps) -> OnlineState:
+    point, fixed, d = state._point, state._fixed, len(state._origin)
     x, weights, skipped = _usable_rows(state, x, weights)
-    model = Model.at(point, freedom, degree=1)
-    sums = Rows(x, weights, missing).total(e_step, model, missing=missing)
+    sums = Rows(x, weights, gaps).total(e_step, Candidate.at(point, fixed))
     weight = jnp.where(sums.weight == 0, 1, sums.weight)
     seen = state.observations + weight
     # EM moves slowly in the tail parameters, so a plain mean of all rows would leave them near
@@ -152,12 +180,12 @@ def _step(state: OnlineState, x: Array, weights: Array, missing: bool | None) ->
     window = jnp.maximum(seen**0.7, jnp.minimum(seen, 100 + 20 * d))
     share = -jnp.expm1(weight * jnp.minimum(-1 / window, jnp.log(state.forgetting)))
 
-    skew = point.whitening.whiten(point.gamma[None])[:, 0]
-    mixing = jnp.where(freedom.normal, jnp.array([0, 1, 1], skew.dtype), state._mixing)
+    skew = point.white_gamma()
+    mixing = jnp.where(fixed.normal, jnp.array([0, 1, 1], skew.dtype), state._mixing)
     old = expectation_blocks(mixing, 0 * skew, skew, jnp.eye(d, dtype=skew.dtype))
     change = jax.tree.map(lambda x, total: share * (total / weight - x), old, sums.statistics)
-    log_y, inv_y, y = mixing = accelerated_mixing(mixing, change.mixing(), point, freedom)
-    new, unit = m_step(point, jax.tree.map(jnp.add, old, change), freedom, mixing)
+    log_y, inv_y, y = mixing = accelerated_mixing(mixing, change.mixing(), point, fixed)
+    new, unit = m_step(point, jax.tree.map(jnp.add, old, change), fixed, mixing)
 
     origin, rest = compensated.add((state._origin, 0 * new.mu), new.mu)
     recent = jnp.where(state.forgetting < 1, 1, jnp.minimum(3 * weight / seen, 1))

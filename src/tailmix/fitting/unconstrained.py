@@ -7,27 +7,30 @@ import jax
 import jax.numpy as jnp
 
 from tailmix.distributions.base.batch import over_stack
-from tailmix.distributions.base.law import Law
+from tailmix.distributions.base.law import Law, law_of
 from tailmix.distributions.base.record import field_names
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
-from tailmix.fitting.models.gh.families import Family
-from tailmix.fitting.models.gh.parameters import Freedom, Parameters, Structure
+from tailmix.fitting.engine.result import Fit
+from tailmix.fitting.models.gh.family import Family, freed
+from tailmix.fitting.models.gh.parameters import Fixed, Parameters
+from tailmix.inputs.names import Names
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.elementary import common_float
 
 
 class MixtureChart(eqx.Module):
     anchor: Parameters
-    freedom: Freedom
-    structure: Structure = eqx.field(static=True)
+    fixed: Fixed
+    names: Names
+    family: Family = eqx.field(static=True)
 
     @in_default_settings
     def __call__(self, parameters: Parameters) -> NormalMixture:
         def one(chart: MixtureChart, parameters: Parameters) -> NormalMixture:
-            return chart.anchor.moved(parameters, chart.freedom).law(chart.freedom, chart.structure)
+            return chart.family.law_at(chart.anchor.moved(parameters, chart.fixed), chart.fixed)
 
-        return over_stack(one, self.anchor.mu.ndim - 1)(self, parameters)
+        return over_stack(one, self.anchor.mu.ndim - 1)(self, parameters)._with_names(self.names)
 
 
 class FieldChart(eqx.Module):
@@ -63,24 +66,29 @@ class JointChart(eqx.Module):
 
 
 @in_default_settings
-def unconstrain(law: Law, symmetric: bool | None = None) -> tuple[Any, Any]:
-    """(parameters, constrain), where constrain(parameters) is `law`.
+def unconstrain(law: Law | Fit, symmetric: bool | None = None) -> tuple[Any, Any]:
+    """A law as a function of parameters that may take any values.
 
-    The parameters are a pytree of zeros that measure a change from `law` in its own units, so one
-    learning rate suits data of any scale. Any values give a valid law of the same family; for a
-    GH law, in the gauge "peak". `symmetric` holds gamma at zero, and by default does if it is zero.
+    Args:
+        law: A law or a fit. A GH law must be a single one; use `vmap` for a batch.
+        symmetric: Whether gamma stays at zero. By default it does if it is zero.
+
+    Returns:
+        (parameters, constrain), where constrain(parameters) is the law. The parameters are a pytree
+        of zeros that measure a change in the law's own units, so one learning rate suits data of
+        any scale. Any values give a valid law of the same family, and a GH law comes in the gauge
+        of its family's constructor.
     """
-    law = common_float(law)
+    law = common_float(law_of(law))
     law._check_proper()
     if isinstance(law, JointGH):
         parameters, chart = unconstrain(law.law, symmetric)
-        unit = law.law.mixing._peak()
+        unit = 1 / law.law._gauge_factor(chart.family.gauge)
         return (parameters, jnp.zeros_like(unit)), JointChart(chart, unit)
     if isinstance(law, NormalMixture):
-        model = Family.of(law, symmetric)
-        anchor, freedom = model.locate(law)
-        return jax.tree.map(jnp.zeros_like, anchor), MixtureChart(
-            anchor, freedom, model.structure_from(law)
-        )
+        family, symmetric = freed(law, symmetric)
+        anchor, fixed = family._replace(symmetric=symmetric).locate(law)
+        chart = MixtureChart(anchor, jax.tree.map(jnp.asarray, fixed), law._column_names, family)
+        return jax.tree.map(jnp.zeros_like, anchor), chart
     fields = [name for name in field_names(type(law)) if not name.startswith("_")]
     return {name: jnp.zeros_like(getattr(law, name)) for name in fields}, FieldChart(law)

@@ -10,7 +10,7 @@ from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.gh.univariate import GH
 from tailmix.distributions.mixing.base import Mixing, PointMass
 from tailmix.distributions.mixing.gig import GIG
-from tailmix.fitting.models.gh.result import Fit
+from tailmix.fitting.engine.result import Fit
 from tailmix.inputs.checks import broadcast_shape, finite, non_negative, positive, require
 from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics.backend.settings import in_default_settings

@@ -20,10 +20,21 @@ def _from_version_1(node: Node, arrays: Arrays, symmetric: bool | None = None) -
     if kind == "Fit":
         held = fields["model"]["fields"]["symmetric"]
         fields["dist"] = _from_version_1(fields["dist"], arrays, held)
+        fields["names"] = fields["dist"]["fields"]["names"] = {"names": fields["columns"]}
+        family = fields["model"]["fields"]
+        order = fields["dist"]["fields"]["mixing"]["fields"].get("static_p")
+        family = family | {"shrunk": False, "cholesky": False, "static_order": order}
+        fields["model"] = {"type": "Family", "fields": family}
+        # Version 1 kept nothing of the data and its weights but their total.
+        batch = arrays[fields["observations"]["array"]].shape
+        for name, shape in ("typical_weight", ()), ("fingerprint", (2, 2 * family["d"] + 1)):
+            arrays[name] = np.full((*batch, *shape), np.nan, np.float32)
+            fields[name] = fields["observations"] | {"array": name}
     elif kind == "JointGH":
         fields["law"] = _from_version_1(fields["law"], arrays)
     elif kind in ("GH", "MultivariateGH"):
         fields["mixing"] = _from_version_1(fields["mixing"], arrays, symmetric)
+        fields["names"] = {"names": None}
         if _was_student_or_normal(fields, arrays) if symmetric is None else symmetric:
             fields["gamma"] = None
     elif kind == "FixedOrderGIG":

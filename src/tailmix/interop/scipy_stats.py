@@ -14,7 +14,7 @@ from tailmix.distributions.gh.univariate import GH
 from tailmix.distributions.mixing.base import PointMass
 from tailmix.distributions.mixing.gig import GIG, GIGFamily
 from tailmix.distributions.mixing.special_cases import Gamma, InverseGamma, InverseGaussian
-from tailmix.fitting.models.gh.result import Fit
+from tailmix.fitting.engine.result import Fit
 from tailmix.interop.conventions import steepness
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import require_concrete

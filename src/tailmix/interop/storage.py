@@ -4,17 +4,20 @@ A file is a NumPy .npz archive. Its entry "manifest" is JSON that gives the form
 tree of objects, and each array is an entry of its own. Nothing is pickled.
 """
 
+import io
 import json
 import os
+import stat
 import tempfile
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.lib.format import read_array
 
 from tailmix.distributions.base.law import Law
 from tailmix.distributions.base.record import Record, field_names
@@ -31,9 +34,11 @@ from tailmix.distributions.mixing.special_cases import (
     InverseGaussian,
 )
 from tailmix.distributions.normal_gamma.law import NormalGamma
-from tailmix.fitting.models.gh.families import Family
-from tailmix.fitting.models.gh.result import Fit
+from tailmix.fitting.engine.result import Fit
+from tailmix.fitting.models.gh.family import Family
+from tailmix.inputs.names import UNNAMED, Names
 from tailmix.interop.migrations import upgraded
+from tailmix.numerics.backend.passenger import Passenger
 from tailmix.numerics.backend.tracing import require_concrete
 
 FORMAT_VERSION = 2
@@ -56,7 +61,12 @@ def _saved_names(kind: Any) -> tuple[str, ...]:
 
 
 def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
-    """Write a law or a fit, bit for bit. An existing file is replaced only by a complete one."""
+    """Write a law or a fit, bit for bit.
+
+    Args:
+        path: Where to. An existing file is replaced only by a complete one, with its permissions.
+        value: A law or a fit, or a batch of them.
+    """
     if type(value) not in _TYPES.values() or not isinstance(value, Law | Fit):
         raise ValueError(
             f"can save only a law or a fit of this library, got {type(value).__name__}"
@@ -66,13 +76,14 @@ def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
 
     def describe(node: Any) -> Any:
         if type(node) in _TYPES.values():
+            fields = {name: getattr(node, name) for name in _saved_names(type(node))}
             fields = {
-                name.lstrip("_"): getattr(node, name)
-                if name == "_static_p"
-                else describe(getattr(node, name))
-                for name in _saved_names(type(node))
+                name.lstrip("_"): field if "static" in name else describe(field)
+                for name, field in fields.items()
             }
             return {"type": type(node).__name__, "fields": fields}
+        if isinstance(node, Passenger):
+            return {"names": node.value}
         if isinstance(node, jax.Array | np.ndarray | np.generic | float):
             array = np.asarray(node)
             # NumPy's format has no bfloat16, which float32 holds exactly.
@@ -91,15 +102,36 @@ def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
             np.savez(file, manifest=manifest, **arrays)
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            _copy_permissions(path, draft)
         draft.replace(path)
 
 
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    if (status.st_uid, status.st_gid) != (new.stat().st_uid, new.stat().st_gid):
+        try:
+            os.chown(new, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
+        except PermissionError:  # the old group's rights must not pass to another
+            mode &= ~stat.S_IRWXG
+    new.chmod(mode)
+
+
 def load(path: str | os.PathLike[str], *, to_float32: bool = False) -> Any:
-    """Read what `save` wrote. With x64 off, float64 values are an error unless `to_float32`."""
+    """Read what `save` wrote, in this or any earlier release.
+
+    Args:
+        path: The file. A damaged one is an error.
+        to_float32: Round float64 values. Without it they are an error when x64 is off.
+
+    Returns:
+        The law or the fit.
+    """
     damaged = f"{path} is damaged, or is not a tailmix file"
     with open(path, "rb") as file:
         try:
-            arrays = dict(np.lib.npyio.NpzFile(file))
+            arrays = _checked_arrays(file)
             manifest = json.loads(str(arrays["manifest"]))
             newer = manifest["format"] == "tailmix" and manifest["version"] > FORMAT_VERSION
         except (*_DAMAGE, OSError, RuntimeError) as error:
@@ -119,6 +151,8 @@ def load(path: str | os.PathLike[str], *, to_float32: bool = False) -> Any:
     def build(node: Any) -> Any:
         if not isinstance(node, dict):
             return tuple(node) if isinstance(node, list) else node
+        if "names" in node:
+            return UNNAMED if node["names"] is None else Names(tuple(node["names"]))
         if "array" in node:
             array = arrays[node["array"]].astype(jnp.dtype(node["dtype"]))
             if to_float32 and array.dtype == np.float64:
@@ -129,9 +163,18 @@ def load(path: str | os.PathLike[str], *, to_float32: bool = False) -> Any:
             return jnp.asarray(array)
         kind = _TYPES[node["type"]]
         values = [build(node["fields"][name.lstrip("_")]) for name in _saved_names(kind)]
+        if kind is MultivariateGH:
+            return kind._unchecked(*values[:-1], names=values[-1])
         return kind._unchecked(*values) if issubclass(kind, Record) else kind(*values)
 
     try:
         return build(upgraded(manifest, arrays))
     except _DAMAGE as error:
         raise ValueError(f"{damaged}: {error!r}") from None
+
+
+def _checked_arrays(file: BinaryIO) -> dict[str, np.ndarray]:
+    """Each entry is read to its end before it is parsed, because only then is its sum checked."""
+    with zipfile.ZipFile(file) as archive:
+        contents = {name: io.BytesIO(archive.read(name)) for name in archive.namelist()}
+    return {name.removesuffix(".npy"): read_array(data) for name, data in contents.items()}

@@ -47,7 +47,8 @@ def marginalise(
     r, big_a, big_b = p - d / 2, a + squared_norm(skew, axis), b + stored(squared_norm(white, axis))
     pole, beyond = (big_b == 0) & (r <= 0), big_b == jnp.inf
     big_b = jnp.where(pole | beyond, 1, big_b)
-    c, jet = stored(peak(r, big_a, big_b)), width_jet(r, big_a, big_b, degree)
+    few_orders = not isinstance(d, int)  # d then counts the cells that each row has
+    c, jet = stored(peak(r, big_a, big_b)), width_jet(r, big_a, big_b, degree, few_orders)
 
     if white.shape[axis] == 1:
         residual = _scalar_residual(white.squeeze(axis), skew.squeeze(axis), r, a, b, c)

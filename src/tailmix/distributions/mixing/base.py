@@ -1,7 +1,7 @@
 """What a normal mixture needs from the law of its mixing variable Y."""
 
 import abc
-from typing import Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,11 +12,15 @@ from tailmix.inputs.checks import positive
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.shapes import Shape
 from tailmix.numerics.elementary import frozen
-from tailmix.numerics.gig.integral import converges
+from tailmix.numerics.gig.integral import INTERIOR, converges
 
 
 class Mixing(ScalarLaw):
     """A law on y > 0 with density proportional to y^(p-1) exp(-(a y + b / y) / 2)."""
+
+    # What the type fixes: the value of p, or NaN if each law fixes its own; and an edge.
+    _order: ClassVar[float | None] = None
+    _edge: ClassVar[int] = INTERIOR
 
     @abc.abstractmethod
     def _gig(self) -> tuple[Array, Array, Array]:

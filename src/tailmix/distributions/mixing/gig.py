@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -58,11 +58,6 @@ _STATISTICS = "log y", "1/y", "y"
 
 class GIGFamily(Mixing, ExponentialFamily):
     """Coordinates are vectors along the last axis, in the order (log y, 1 / y, y)."""
-
-    _order: ClassVar[float | None] = (
-        None  # the value of p if the type fixes it; NaN if each law does
-    )
-    _edge: ClassVar[int] = 0  # 1 where the type fixes b = 0, and -1 where it fixes a = 0
 
     @classmethod
     @abc.abstractmethod

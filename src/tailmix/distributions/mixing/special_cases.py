@@ -27,7 +27,7 @@ from tailmix.numerics.bessel.stirling import gamma_width_about
 from tailmix.numerics.elementary import frozen, scaled_exp, tangent_only
 from tailmix.numerics.gig import draws
 from tailmix.numerics.gig.argmax import Targets
-from tailmix.numerics.gig.integral import peak
+from tailmix.numerics.gig.integral import GAMMA_EDGE, INVERSE_GAMMA_EDGE, peak
 from tailmix.numerics.tails.gamma_tail import gamma_log_odds
 
 
@@ -68,7 +68,7 @@ class Gamma(_OnEdge):
 
     shape: Array
     rate: Array
-    _edge: ClassVar[int] = 1
+    _edge: ClassVar[int] = GAMMA_EDGE
 
     def __init__(self, shape: Numbers, rate: Numbers) -> None:
         self.shape, self.rate = positive_pair(shape=shape, rate=rate)
@@ -86,7 +86,7 @@ class InverseGamma(_OnEdge):
 
     shape: Array
     scale: Array
-    _edge: ClassVar[int] = -1
+    _edge: ClassVar[int] = INVERSE_GAMMA_EDGE
 
     def __init__(self, shape: Numbers, scale: Numbers) -> None:
         self.shape, self.scale = positive_pair(shape=shape, scale=scale)

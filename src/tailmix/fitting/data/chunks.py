@@ -1,25 +1,31 @@
 """Data that is read a chunk at a time, once for each pass."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tailmix.fitting.data.reading import Table, read
-from tailmix.fitting.data.rows import Rows
-from tailmix.inputs.frames import Labels
+from tailmix.fitting.data.rows import Gaps, Rows
+from tailmix.inputs.frames import check_row_order, row_slice
+from tailmix.inputs.names import UNNAMED, Names
+from tailmix.inputs.numbers import Numbers
+from tailmix.numerics import compensated
 from tailmix.numerics.backend.trees import Tree
-from tailmix.numerics.compensated import add
 
 
 class Chunks:
     """Data for `fit` that does not have to fit in memory. Only one chunk is held at a time.
 
-    `source` is an array to slice into `rows` rows at a time, such as a `numpy.memmap`; or an
-    iterable of chunks that can be iterated again; or a function that returns a new iterator of
-    them. A chunk is an array, a DataFrame, or a tuple (x, weights).
+    Args:
+        source: An array or a frame to slice, such as a `numpy.memmap`; or an iterable of chunks
+            that can be iterated again; or a function that returns a new iterator of them. A chunk
+            is an array, a frame, or a tuple (x, weights). Frames are matched by name.
+        rows: How many rows to slice from an array or a frame at a time.
     """
 
     def __init__(self, source: Any, rows: int = 65_536) -> None:
@@ -28,35 +34,58 @@ class Chunks:
                 "source is an iterator, which a fit would exhaust in its first pass. Pass a list, "
                 "or a function that returns a new iterator."
             )
-        if rows < 1:
+        is_source = hasattr(source, "shape") or callable(source) or isinstance(source, Iterable)
+        if not is_source or isinstance(source, str | bytes | Mapping):
+            raise ValueError(
+                "source must be an array, a frame, a list of them or a function that gives them, "
+                f"got a {type(source).__name__}"
+            )
+        if operator.index(rows) < 1:
             raise ValueError(f"rows must be at least 1, got {rows}")
         self._source, self._rows = source, rows
 
-    def _iterate(self, weights: Any) -> Iterable[tuple[Any, Any]]:
+    def _iterate(self, weights: Numbers) -> Iterable[tuple[Numbers, Numbers]]:
         source, size = self._source, self._rows
         if not hasattr(source, "shape"):
             if weights is not None:
                 raise ValueError("weights must come with each chunk, as tuples (x, weights)")
             chunks: Any = source() if callable(source) else source
-            return (chunk if isinstance(chunk, tuple) else (chunk, None) for chunk in chunks)
+            return map(_with_weights, chunks)
         n = source.shape[0]
         if weights is not None and len(weights) != n:
             raise ValueError(f"weights must have shape ({n},), one a row, got {len(weights)} rows")
+        check_row_order(source, weights)
         spans = (slice(first, first + size) for first in range(0, n, size))
-        return ((source[s], None if weights is None else weights[s]) for s in spans)
+        return (
+            (row_slice(source, span), None if weights is None else row_slice(weights, span))
+            for span in spans
+        )
 
-    def _open(self, weights: Any) -> tuple["Passes", bool, Labels, jax.ShapeDtypeStruct]:
+    def _open(self, weights: Numbers) -> tuple["Passes", Table]:
+        """The data, and its first chunk."""
         passes = Passes(functools.partial(self._iterate, weights))
-        rows, scalar, columns = next(passes.tables())
-        return passes, scalar, columns, jax.ShapeDtypeStruct(rows.x.shape[1:], rows.x.dtype)
+        return passes, next(passes.tables())
+
+
+def _with_weights(chunk: Any) -> tuple[Numbers, Numbers]:
+    x, *weights = chunk if isinstance(chunk, tuple) and len(chunk) == 2 else (chunk, None)
+    is_flat_list = isinstance(x, list | tuple) and x and np.ndim(x[0]) == 0
+    if is_flat_list or not hasattr(x, "__len__"):
+        raise ValueError(
+            "a chunk is a number or a plain list of numbers, which could also be one row. Make "
+            "each chunk an array, or pass the whole table as one array."
+        )
+    return x, weights[0]
 
 
 class Passes:
-    """The `Source` of a chunked fit."""
+    """The chunks as `Data` for the engine."""
 
-    def __init__(self, iterate: Callable[[], Iterable[tuple[Any, Any]]]) -> None:
-        self._iterate, self._layout, self._length = iterate, None, None
-        self.missing = False  # so far
+    def __init__(self, iterate: Callable[[], Iterable[tuple[Numbers, Numbers]]]) -> None:
+        self._iterate = iterate
+        self._first: Table | None = None  # without its rows
+        self._length: int | None = None
+        self.gaps = Gaps.NONE  # so far
 
     def tables(self) -> Iterator[Table]:
         length = 0
@@ -64,28 +93,32 @@ class Passes:
             if len(x) == 0:
                 continue
             try:
-                table = read(x, weights)
+                table = self._read(x, weights)
             except ValueError as error:
                 raise ValueError(f"chunk {index}, which starts at row {length}: {error}") from None
-            layout = table.rows.x.shape[1], table.scalar, table.columns
-            self._layout = self._layout or (layout, table.rows.x.dtype)
-            if layout != self._layout[0]:
-                raise ValueError(f"chunk {index} does not have the columns of the first chunk")
-            self.missing |= bool(table.rows.missing)
-            length += len(x)
-            dtype = self._layout[1]
-            yield table._replace(
-                rows=jax.tree.map(lambda x, dtype=dtype: x.astype(dtype), table.rows)
-            )
+            self.gaps = max(self.gaps, table.rows.gaps)
+            length += table.length
+            yield table
         if length == 0 or length != (self._length or length):
             raise ValueError(f"the source gave {length} rows; it must give the same rows each pass")
         self._length = length
 
-    def total(self, term: Callable[..., Tree], *arguments: Any, **options: Any) -> Tree:
+    def _read(self, x: Numbers, weights: Numbers) -> Table:
+        """A chunk, with the columns and the type of the first."""
+        if (first := self._first) is None:
+            table = read(x, weights)
+            self._first = table._replace(rows=jax.tree.map(lambda leaf: leaf[:0], table.rows))
+            return table
+        table = read(x, weights, order=UNNAMED if first.scalar else Names(first.columns))
+        if (table.scalar, table.rows.x.shape[1]) != (first.scalar, first.rows.x.shape[1]):
+            raise ValueError("it does not have the columns of the first chunk")
+        rows = jax.tree.map(lambda leaf: leaf.astype(first.rows.x.dtype), table.rows)
+        return table._replace(rows=rows)
+
+    def total(self, term: Callable[..., Tree], *arguments: Any) -> Tree:
         sums: Any = None
-        for rows, *_ in self.tables():
-            own = {name: rows.missing if name == "missing" else x for name, x in options.items()}
-            terms = _total(rows, term, arguments, tuple(own.items()))
+        for table in self.tables():
+            terms = _total(table.rows, term, arguments)
             # Waiting for the chunk before lets reading overlap computing, and no more than that.
             sums = _add(jax.block_until_ready(sums), terms)
         return sums[0]
@@ -96,11 +129,13 @@ class Passes:
         return state
 
 
-@functools.partial(jax.jit, static_argnums=(1, 3))
-def _total(rows: Rows, term: Callable[..., Tree], arguments: tuple, options: tuple) -> Tree:
-    return rows.total(term, *arguments, **dict(options))
+@jax.jit(static_argnums=1)
+def _total(rows: Rows, term: Callable[..., Tree], arguments: tuple) -> Tree:
+    return rows.total(term, *arguments)
 
 
 @jax.jit
 def _add(sums: Any, terms: Tree) -> tuple[Tree, Tree]:
-    return (terms, jax.tree.map(jnp.zeros_like, terms)) if sums is None else add(sums, terms)
+    if sums is None:
+        return terms, jax.tree.map(jnp.zeros_like, terms)
+    return compensated.add(sums, terms)

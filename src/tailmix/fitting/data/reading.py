@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tailmix.fitting.data.rows import Rows
-from tailmix.fitting.models.gh.families import Family
-from tailmix.fitting.models.gh.start import Survey
-from tailmix.inputs.frames import Labels, column_labels
+from tailmix.distributions.base.law import Law, law_of
+from tailmix.fitting.data.rows import Gaps, Rows
+from tailmix.inputs.frames import Labels, check_row_order, column_labels, series_name
+from tailmix.inputs.names import UNNAMED, Names, matched
 from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics.backend.tracing import is_traced
 
@@ -18,16 +18,23 @@ _MOST_ROWS_TO_PAD = 2**17
 
 class Table(NamedTuple):
     rows: Rows
-    scalar: bool
-    columns: Labels
+    length: int  # before padding
+    scalar: bool  # whether x had shape (n,)
+    columns: Labels | None
 
 
-def name_column(columns: Labels, index: int) -> str:
+def data_labels(x: Numbers) -> Labels | None:
+    """The names of a frame's columns, or that of a series."""
+    return column_labels(x) or (None if (name := series_name(x)) is None else (name,))
+
+
+def name_column(columns: Labels | None, index: int) -> str:
     return f"column {repr(columns[index]) if columns else index} of x"
 
 
 def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
     """x and its weights in one floating type. Small data is kept on the host, to be padded."""
+    check_row_order(x, weights)
     x = as_numbers(x, "x")
     if np.ndim(x) not in (1, 2) or 0 in np.shape(x):
         raise ValueError(f"x must have shape (n,) or (n, d) and not be empty, got {np.shape(x)}")
@@ -47,25 +54,43 @@ def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
     return x, xp.asarray(weights, dtype)
 
 
-def read(x: Numbers, weights: Numbers = None, pad: bool = True) -> Table:
-    """Check the data and, with `pad`, add rows of no weight up to one of a few standard lengths."""
-    columns, (x, weights) = column_labels(x), read_arrays(x, weights)
+def read(x: Numbers, weights: Numbers = None, *, order: Names = UNNAMED, pad: bool = True) -> Table:
+    """Check the data, and put named columns in the given order.
+
+    With `pad`, rows of no weight fill it up to one of a few standard lengths.
+    """
+    check_row_order(x, weights)
+    columns = data_labels(x)
+    if isinstance(x, list | tuple) and x and (columns := column_labels(x[0])):  # a list of dicts
+        x = matched(Names(columns), x, "x")
+        x = dict(zip(columns, x.T, strict=True))
+    if order is not UNNAMED and order.candidates() != {None} and column_labels(x):
+        x, columns = matched(order, x, "x"), order.value
+    x, weights = read_arrays(x, weights)
     scalar, n = x.ndim == 1, len(x)
     x = x[:, None] if scalar else x
-    missing = None if is_traced(x) else _has_missing(x, columns)
-    if pad and isinstance(x, np.ndarray) and n <= _MOST_ROWS_TO_PAD:
-        x, weights = padded(x, weights, _standard_length(n))
+    gaps = find_gaps(x, weights, columns)
+    if isinstance(x, np.ndarray):
+        if gaps == Gaps.CELLS:  # so that few blocks of rows pay for them
+            order = np.argsort(np.isnan(x).any(1), kind="stable")
+            x, weights = x[order], weights[order]
+        if pad and n <= _MOST_ROWS_TO_PAD:
+            x, weights = padded(x, weights, _standard_length(n))
     sharded = _may_be_sharded(x)
     placed: Any = (x, weights) if sharded else jax.device_put((x, weights))
-    return Table(Rows(placed[0], placed[1], missing, sharded), scalar, columns)
+    return Table(Rows(placed[0], placed[1], gaps, sharded), n, scalar, columns)
 
 
 def law_and_events(law: Any, x: Numbers) -> tuple[Any, Any]:
-    """A law or that of a fit, and x as an array with one of its events a row."""
-    law, x = getattr(law, "dist", law), as_numbers(x, "x")
-    if np.ndim(x) == 0 or x.shape[1:] != law.event_shape:
+    """A law or that of a fit, and x as an array with one of its events a row, matched by name."""
+    law = law_of(law)
+    if not isinstance(law, Law):
+        raise ValueError(f"needs a law or a fit, got {type(law).__name__}")
+    x = law._read(x, "x")
+    if np.ndim(x) == 0 or x.shape[1:] != law.event_shape or not len(x):
         raise ValueError(
-            f"x must have one event of shape {law.event_shape} a row, got {np.shape(x)}"
+            f"x must not be empty, and must have one event of shape {law.event_shape} a row; got "
+            f"{np.shape(x)}"
         )
     return law, x
 
@@ -95,33 +120,16 @@ def _standard_length(n: int) -> int:
 
 
 @jax.ensure_compile_time_eval()
-def _has_missing(x: Any, columns: Labels) -> bool:
+def find_gaps(x: Any, weights: Any, columns: Labels | None) -> Gaps:
+    """Where x holds NaN. An infinite cell is an error."""
+    most = Gaps.CELLS if x.shape[1] > 1 else Gaps.WHOLE_ROWS
+    if is_traced(x):
+        return most
     if np.isfinite(x.min()) and np.isfinite(x.max()):
-        return False
+        return Gaps.NONE
     if (infinite := abs(x) == np.inf).any():
         row, column = divmod(int(infinite.argmax()), x.shape[1])
         raise ValueError(f"{name_column(columns, column)} is infinite in {x.dtype} at row {row}")
-    return True
-
-
-def check_survey(survey: Survey, family: Family, columns: Labels, shrunk: bool) -> None:
-    """Raise if the data cannot determine a law of this family."""
-    needed = 2 if shrunk else fewest_rows(family)
-    rows, weight, *flags = jax.device_get(
-        (survey.rows, survey.weight, survey.empty, survey.constant, survey.collinear)
-    )
-    if max(rows, weight) < needed:
-        raise ValueError(
-            f"x has {rows:.0f} usable rows, but a {family.name!r} fit of {family.d} columns needs "
-            f"{needed}. Rows are observations; with few of them, use factors or shrinkage."
-        )
-    constant = f"is constant, or too nearly so for {weight.dtype} (subtract its level first)"
-    faults = "has no values", constant, "is collinear with earlier columns"
-    for flag, fault in zip(flags, faults, strict=True):
-        if flag.any():
-            raise ValueError(f"{name_column(columns, int(flag.argmax()))} {fault}")
-
-
-def fewest_rows(family: Family) -> int:
-    rank = family.d if family.factors is None else family.factors + 1
-    return max(rank + 1 + (not family.symmetric), -(-family.parameter_count // family.d))
+    absent = x != x
+    incomplete = absent.any(1) & ~absent.all(1) & (True if is_traced(weights) else weights > 0)
+    return most if incomplete.any() else Gaps.WHOLE_ROWS

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 
 from tailmix.numerics.backend.derivative_form import differentiated_as
 from tailmix.numerics.backend.kernels import on_cpu, stored
@@ -137,3 +137,11 @@ def redo_where(
 
     flat = tuple(result.ravel() for result in results)
     return tuple(x.reshape(shape) for x in lax.cond(wanted.any(), redo, lambda same: same, flat))
+
+
+def lanes_in_turn(function: Callable[..., Tree], unless: bool) -> Callable[..., Tree]:
+    """A function with a loop, whose lanes under `vmap` a CPU runs one after another.
+
+    In lockstep every lane would wait for the slowest, which only an accelerator makes up for.
+    """
+    return sequential_vmap(function) if on_cpu() and not unless else function

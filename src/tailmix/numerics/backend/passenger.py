@@ -3,7 +3,7 @@
 A static field would recompile for each value, and keep trees with different values out of one
 `tree.map`, `cond` or `scan`. A field that always compares equal is unsafe: JAX would hand a later
 call the result structure, and the program, of the first. So comparisons here do two more things.
-They note which value was taken for which, and a result of an earlier trace may then hold either.
+They note which value was taken for which, and an earlier structure may then hold either.
 And once a trace has read a value, the programs cached until then serve no other.
 
 The notes are kept by value, because JAX flattens an argument anew for each level of its caches.
@@ -29,7 +29,7 @@ class _Ticket:
     """What one flattening leaves in a tree's structure."""
 
     def __init__(self, candidates: frozenset) -> None:
-        self.candidates, self.time, self.in_trace = candidates, next(_clock), inside_a_trace()
+        self.candidates, self.time = candidates, next(_clock)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Ticket):
@@ -90,7 +90,7 @@ class Passenger(Generic[Value]):
     def tree_unflatten(cls, ticket: _Ticket, _: tuple[()]) -> "Passenger":
         passenger = cls()
         passenger._candidates, passenger._from_trace = ticket.candidates, inside_a_trace()
-        for value in ticket.candidates if ticket.in_trace else ():
+        for value in ticket.candidates:
             notes = list(_last_taken_for.get(value, {}).items())
             passenger._candidates |= {other for other, time in notes if time > ticket.time}
         return passenger

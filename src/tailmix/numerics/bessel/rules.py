@@ -53,6 +53,23 @@ def summary_with_boundary(v: Array, z: Array, degree: int) -> Sequence[Array]:
     return lax.cond((z == 0).all(), lambda: [*jnp.broadcast_arrays(*edge, z)[:-1]], mixed)
 
 
+def summary_by_order(v: Array, z: Array, degree: int) -> Sequence[Array]:
+    """`summary_with_boundary` where v takes few values along its last axis, with a table each."""
+    if not table.pays(v[..., :1], z):
+        return summary_with_boundary(v, z, degree)
+
+    def highest_order(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        pending, values = state
+        order = jnp.where(pending, v, -1).max(-1, keepdims=True)
+        own = pending & ~(v < order)
+        found = summary_with_boundary(jnp.abs(order), z, degree)
+        return pending & ~own, choose(own, [*found], values)
+
+    blank = jnp.zeros_like(v + z)
+    start = jnp.ones_like(v, bool), [blank] * (1 + 2 * degree)
+    return lax.while_loop(lambda state: state[0].any(), highest_order, start)[1]
+
+
 def _is_few(v: Array, z: Array) -> bool:
     return nominal_size(v.shape, z.shape) < _POINTS_FOR_SWEEP
 

@@ -17,10 +17,12 @@ from jax import Array
 from tailmix.numerics.backend.jet import Jet, cumulants, indices, with_jet
 from tailmix.numerics.bessel import trapezoid
 from tailmix.numerics.bessel.integrand import Peak
-from tailmix.numerics.bessel.rules import summary_with_boundary
+from tailmix.numerics.bessel.rules import summary_by_order, summary_with_boundary
 from tailmix.numerics.elementary import frozen, hypot, largest, smallest
 
 LOG, LINEAR, INVERSE = (1, 0, 0), (0, 1, 0), (0, 0, 1)
+# The boundaries a = 0 and b = 0, by the sign that p has on each.
+INVERSE_GAMMA_EDGE, INTERIOR, GAMMA_EDGE = -1, 0, 1
 
 
 def converges(p: Array, a: Array, b: Array) -> Array:
@@ -56,16 +58,16 @@ def log_height(p: Array, a: Array, b: Array, y: Array, c: Array) -> Array:
 
 
 def log_width(p: Array, a: Array, b: Array) -> Array:
-    return _jet(p, -a / 2, -b / 2, degree=0)[0, 0, 0]
+    return _jet(p, -a / 2, -b / 2, degree=0, few_orders=False)[0, 0, 0]
 
 
-def width_jet(p: Array, a: Array, b: Array, degree: int) -> Jet:
+def width_jet(p: Array, a: Array, b: Array, degree: int, few_orders: bool = False) -> Jet:
     """`log_width` and the joint cumulants of (log(y / c), y - c, 1 / y - 1 / c).
 
     One that diverges at a = 0 or b = 0 is huge but finite, so that it drops out of a chain rule
-    whose other factor is zero.
+    whose other factor is zero. `few_orders` says that p takes few values along its last axis.
     """
-    return _jet(p, -a / 2, -b / 2, degree=degree)
+    return _jet(p, -a / 2, -b / 2, degree=degree, few_orders=few_orders)
 
 
 def variance(p: Array, a: Array, b: Array) -> Array:
@@ -94,13 +96,16 @@ def _by_general_rule(p: Array, a: Array, b: Array, degree: int) -> list[Array]:
     return [width, *swapped]
 
 
-def _evaluate(p: Array, linear: Array, inverse: Array, *, degree: int) -> Sequence[Array]:
+def _evaluate(
+    p: Array, linear: Array, inverse: Array, *, degree: int, few_orders: bool
+) -> Sequence[Array]:
     a, b = -2 * linear, -2 * inverse
     v, z = jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)
+    rule = summary_by_order if few_orders else summary_with_boundary
     if degree == 0:
-        return summary_with_boundary(v, z, 0)
+        return rule(v, z, 0)
     if degree == 1:
-        width, mean, log_spread = summary_with_boundary(v, z, 1)
+        width, mean, log_spread = rule(v, z, 1)
         # The recurrence of K in its order gives E[1 / y] and E[y] from one positive sum.
         excess = [jnp.exp(log_spread + jnp.log(rate / 2)) for rate in (a, b)]
         values = [width, *excess, jnp.where(p < 0, -mean, mean)]

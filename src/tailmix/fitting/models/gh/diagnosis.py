@@ -1,46 +1,58 @@
 """Recognising the ways in which a GH likelihood fails to have a smooth maximum."""
 
-from typing import NamedTuple
+import math
 
 import jax.numpy as jnp
 from jax import Array
 
+from tailmix.fitting.engine.model import Diagnosis
 from tailmix.fitting.engine.status import Status
-from tailmix.fitting.models.gh.e_step import Model, Sums
-from tailmix.numerics.elementary import epsilon, is_double
+from tailmix.fitting.models.gh.e_step import Candidate, Sums
+from tailmix.numerics.elementary import epsilon
+
+# Beyond this `skew_variance_ratio`, by the type, gamma Y dwarfs the normal part and Sigma counts as
+# singular. A search that stalls beyond the lower ratio was on its way there.
+_SINGULAR_RATIO = {"float64": 1e3, "float32": 200}
+_NEARLY_SINGULAR_RATIO = 20
+# Below this b, in the gauge "peak", a one-sided law has a pole at its end if p is small.
+_NEGLIGIBLE_B = 1e-4
+# EM slows down with the square of the concentration, from about here.
+_SLOW_CONCENTRATION = 10
 
 
-class Diagnosis(NamedTuple):
-    status: Array  # if the climb converged here
-    if_stuck: Array  # the status if it can gain no more here, without converging
-    doomed: Array  # whether it must end here
-    slowness: Array  # by how much EM's slowness may hide the gain that remains
-
-
-def diagnose(data_log_scale: Array, model: Model, sums: Sums) -> Diagnosis:
+def diagnose(candidate: Candidate, sums: Sums, data_log_scale: Array) -> Diagnosis:
     """`data_log_scale` is what a collapse of the dispersion is measured against."""
-    point, freedom, _ = model
-    assert sums.statistics is not None
-    eps, concentration = epsilon(point.mu), point.concentration()
-    p, _, b = freedom.gig(point.shape)
-    # The ratio of the variance from Y to that from the normal part, averaged over directions.
-    d, skew = len(point.mu), point.whitening.whiten(point.gamma[None])
-    slant = jnp.square(skew).sum() / d / (1 + concentration)
-    shrink, floor = point.whitening.log_scale - data_log_scale, jnp.log(eps) / 2 - 4
-    collapsed = shrink.min() < floor
-    on_a_row = (sums.statistics.inv_y > sums.weight * eps**-0.4) & (b < eps**0.4) & ~freedom.normal
-    in_every_direction = shrink.max() + (d == 1) * jnp.log1p(slant) / 2 < floor / 3
-    spike = on_a_row & (p <= d / 2) | collapsed & in_every_direction
-    singular = collapsed | (slant > (1e3 if is_double(p) else 200))
+    point, fixed, (p, _, b), _ = candidate
+    d, eps, frame = len(point.mu), epsilon(point.mu), point.whitening
+    concentration, ratio = point.concentration(), point.skew_variance_ratio()
+
+    # A scale whose square is lost in the rounding of the data's variance has collapsed.
+    shrinking, floor = frame.log_scale - data_log_scale, math.log(eps) / 2 - 4
+    collapsed = shrinking.min() < floor
+    one_sided = ratio > _SINGULAR_RATIO[point.mu.dtype.name]
+    on_a_row = (sums.statistics.inv_y > sums.weight * eps**-0.4) & (b < eps**0.4) & ~fixed.normal
+    no_spread_left = shrinking.max() + (d == 1) * jnp.log1p(ratio) / 2 < floor / 3
+    # Factors can take over the variance of a column, which leaves the likelihood bounded.
+    on_a_plane = ~one_sided & (frame.log_det() / 2 - data_log_scale.sum() < floor / 2)
+    pole_at_the_end = one_sided & (b < _NEGLIGIBLE_B) & (p < (d + 1) / 2)
+    spike = on_a_row & (p <= d / 2) | collapsed & (no_spread_left | on_a_plane)
+    singular = collapsed | one_sided
     # On a line, the likelihood of a law with a cusp has no smooth maximum in mu.
     cusp = (on_a_row | (d == 1) & (b == 0)) & (p < (d + 1) / 2)
-    status = jnp.select(
-        [spike, singular, cusp],
-        [Status.SPIKE.code, Status.SINGULAR_DISPERSION.code, Status.CUSP.code],
-        Status.CONVERGED.code,
+
+    status = jnp.where(cusp, Status.CUSP.code, Status.CONVERGED.code)
+    status = jnp.where(singular, Status.SINGULAR_DISPERSION.code, status)
+    status = jnp.where(spike | pole_at_the_end, Status.SPIKE.code, status)
+    stalled = jnp.where(
+        ratio > _NEARLY_SINGULAR_RATIO, Status.SINGULAR_DISPERSION.code, Status.STALLED.code
     )
-    slowness = jnp.square(slant) + jnp.square(concentration / 10)
-    regular = ~singular & ~freedom.normal & (concentration < eps**-0.3)
-    stuck = jnp.where(slant > 20, Status.SINGULAR_DISPERSION.code, Status.STALLED.code)
-    if_stuck = jnp.where(status == Status.CONVERGED, stuck, status)
-    return Diagnosis(status, if_stuck, spike | collapsed, 1 + jnp.where(regular, slowness, 0))
+    regular = ~singular & ~fixed.normal & (concentration < eps**-0.3)
+    slowness = jnp.square(ratio) + jnp.square(concentration / _SLOW_CONCENTRATION)
+    rounding_of_mu = jnp.square(eps * point.mu * jnp.exp(-frame.log_scale)).sum()
+    return Diagnosis(
+        if_converged=status,
+        if_stalled=jnp.where(status == Status.CONVERGED.code, stalled, status),
+        must_stop=spike | collapsed,
+        slowness=1 + jnp.where(regular, slowness, 0),
+        least_gain=sums.weight * rounding_of_mu / 4,
+    )

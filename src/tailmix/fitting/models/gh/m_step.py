@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.gh.coordinates import Blocks, normal_part
-from tailmix.fitting.models.gh.e_step import Model
-from tailmix.fitting.models.gh.parameters import Freedom, Parameters
+from tailmix.fitting.models.gh.e_step import Candidate
+from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.whitening import Whitening
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.gig.argmax import Targets, gig_argmax
@@ -21,18 +21,19 @@ def outer_in(frame: Whitening) -> Callable[[Array, Array], Array]:
 
 
 def m_step(
-    point: Parameters, eta: Blocks, freedom: Freedom, mixing: Array | None = None
+    point: Parameters, eta: Blocks, fixed: Fixed, mixing: Array | None = None
 ) -> tuple[Parameters, Array]:
-    """Equation 14, solved in the white frame of `point`. Also gives the new unit of Y.
+    """The most likely law for these averages, solved in the whitened frame of `point`.
 
-    `mixing` replaces the first three blocks of eta as the target of the mixing law alone.
+    It also gives the new unit of Y. `mixing` replaces the first three blocks of eta as the target
+    of the mixing law alone.
     """
     frame = point.whitening
-    mu, gamma, scatter = normal_part(eta, freedom.symmetric, freedom.fixed_mu, outer_in(frame))
+    mu, gamma, scatter = normal_part(eta, fixed.symmetric, fixed.holds_mu, outer_in(frame))
     mu, gamma = frame.colour(jnp.stack([mu, gamma], axis=1)).T
     targets = Targets.of_means(eta.mixing() if mixing is None else mixing)
-    gig = gig_argmax(targets, freedom.order, freedom.edge)
-    gig = choose(freedom.normal, freedom.gig(point.shape), gig)
+    gig = gig_argmax(targets, fixed.order, fixed.edge)
+    gig = choose(fixed.normal, fixed.gig(point.shape), gig)
     new = Parameters.from_gig(point.mu + mu, gamma, frame.fitted(scatter), gig)
     sign = jnp.where(point.shape < 0, -1, 1)[1]
     log_gauge = jax.tree.map(lambda old: old + jnp.log(peak(*gig)), point.log_gauge)
@@ -41,15 +42,15 @@ def m_step(
 
 def scatter_about(point: Parameters, eta: Blocks) -> Array:
     """The mean of (x - mu - gamma y)(x - mu - gamma y)' / y in the white frame."""
-    outer, skew = outer_in(point.whitening), point.whitening.whiten(point.gamma[None])[:, 0]
+    outer, skew = outer_in(point.whitening), point.white_gamma()
     return eta.xx_over_y - outer(eta.x, skew) - outer(skew, eta.x - eta.y * skew)
 
 
-def score(model: Model, eta: Blocks) -> Parameters:
+def score(candidate: Candidate, eta: Blocks) -> Parameters:
     """Fisher's identity: a row's gradient is the posterior mean of its complete-data gradient."""
-    point, freedom, prior = model
+    point, fixed, _, prior = candidate
     frame = point.whitening
-    skew = frame.whiten(point.gamma[None])[:, 0]
+    skew = point.white_gamma()
     by_mu, by_gamma = frame.whiten_transposed(
         jnp.stack([eta.x_over_y - skew, eta.x - eta.y * skew])
     )
@@ -58,6 +59,6 @@ def score(model: Model, eta: Blocks) -> Parameters:
         (prior[LINEAR] - (eta.y - 1)) / 2,
         (prior[INVERSE] - (eta.inv_y - 1)) / 2,
     )
-    (by_shape,) = jax.vjp(freedom.gig, point.shape)[1](by_gig)
+    (by_shape,) = jax.vjp(fixed.gig, point.shape)[1](by_gig)
     by_gauge = jax.tree.map(jnp.zeros_like, point.log_gauge)
     return Parameters(by_mu, by_gamma, frame.score(scatter_about(point, eta)), by_shape, by_gauge)

@@ -10,12 +10,12 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from tailmix.fitting.models.gh.parameters import Freedom, Parameters
+from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import asinh, sinh
 from tailmix.numerics.linalg import outer
 
-# A t law of 200 degrees of freedom, which costs normal data 2e-5 nats a row.
+# A t law of 200 degrees of fixed, which costs normal data 2e-5 nats a row.
 _MOST_CONCENTRATION = 100
 # The most that acceleration adds to Var log Y in one step, so that no single row overshoots.
 _MOST_EXTRA_VARIANCE = 0.1
@@ -24,16 +24,16 @@ _MOST_EXTRA_VARIANCE = 0.1
 _LIGHT_TAILS, _SLIGHT_SKEWNESS, _LARGE_SKEW_VARIANCE = 10, 0.5, 0.1
 
 
-def _tails_can_move(freedom: Freedom) -> Array:
-    return ~freedom.normal & (jnp.isinf(freedom.order) | (freedom.edge == 0))
+def _tails_can_move(fixed: Fixed) -> Array:
+    return fixed.shape_moves.any()
 
 
 def _squared_skew(point: Parameters) -> Array:
     """gamma' Sigma^-1 gamma."""
-    return jnp.square(point.whitening.whiten(point.gamma[None])).sum()
+    return jnp.square(point.white_gamma()).sum()
 
 
-def off_the_normal_limit(point: Parameters, freedom: Freedom) -> Parameters:
+def off_the_normal_limit(point: Parameters, fixed: Fixed) -> Parameters:
     """The point or, if it is nearly normal, a symmetric one with its mean and covariance."""
     concentration = point.concentration()
     # Along gamma: the variance from Y over that from the normal part, and about the skewness.
@@ -43,20 +43,20 @@ def off_the_normal_limit(point: Parameters, freedom: Freedom) -> Parameters:
     trapped = trapped & (ratio > _LARGE_SKEW_VARIANCE) | (concentration > _MOST_CONCENTRATION)
 
     frame = point.whitening
-    skew = frame.whiten(point.gamma[None])[:, 0]
+    skew = point.white_gamma()
     p, omega = sinh(point.shape) * jnp.minimum(_MOST_CONCENTRATION / concentration, 1)
     symmetric = Parameters(
-        mu=jnp.where(freedom.fixed_mu, point.mu, point.mu + point.gamma),
+        mu=jnp.where(fixed.holds_mu, point.mu, point.mu + point.gamma),
         gamma=0 * point.gamma,
         whitening=frame.fitted(
             jnp.eye(len(skew), dtype=skew.dtype) + outer(skew, skew) / concentration
         ),
-        shape=asinh(jnp.stack([jnp.where(jnp.isinf(freedom.order), p, freedom.order), omega])),
+        shape=asinh(jnp.stack([jnp.where(jnp.isinf(fixed.order), p, fixed.order), omega])),
     )
-    return choose(_tails_can_move(freedom) & trapped, symmetric, point)
+    return choose(_tails_can_move(fixed) & trapped, symmetric, point)
 
 
-def accelerated_mixing(old: Array, change: Array, point: Parameters, freedom: Freedom) -> Array:
+def accelerated_mixing(old: Array, change: Array, point: Parameters, fixed: Fixed) -> Array:
     """The averages of (log y, 1 / y, y) after EM's `change`, with a longer step in their spread.
 
     The spread is measured by the Jensen gaps log E[1 / y] + E[log y] and log E[y] - E[log y], each
@@ -66,7 +66,7 @@ def accelerated_mixing(old: Array, change: Array, point: Parameters, freedom: Fr
     step = jnp.log1p(change[1:] / old[1:]) + sign * change[0]
     gaps = jnp.log(old[1:]) + sign * old[0] + step
     # One gap may be unbounded. An edge of the family is fitted from the other alone.
-    first = jnp.where(freedom.edge == 0, gaps[0] < gaps[1], freedom.edge < 0)
+    first = jnp.where(fixed.edge == 0, gaps[0] < gaps[1], fixed.edge < 0)
     gap, step = choose(first, (gaps[0], step[0]), (gaps[1], step[1]))
 
     # About the precision with which a row measures log Y, whose own is the concentration.
@@ -74,5 +74,5 @@ def accelerated_mixing(old: Array, change: Array, point: Parameters, freedom: Fr
     gain = jnp.square(jnp.minimum(point.concentration(), _MOST_CONCENTRATION) / precision)
     extra = jnp.clip(gain * step, -gap / 2, _MOST_EXTRA_VARIANCE / 2)
     target = jnp.maximum(gap + extra, 0.5 / _MOST_CONCENTRATION)
-    growth = jnp.where(_tails_can_move(freedom), target / gap - 1, 0)
+    growth = jnp.where(_tails_can_move(fixed), target / gap - 1, 0)
     return (old + change) * jnp.exp(jnp.pad(growth * jnp.minimum(gaps, 2 * gap), (1, 0)))

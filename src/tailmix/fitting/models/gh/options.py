@@ -7,32 +7,40 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
+from tailmix.distributions.base.law import law_of
 from tailmix.distributions.gh.normal_mixture import NormalMixture
-from tailmix.fitting.models.gh.families import Family, factors_of, family_and_order
-from tailmix.fitting.models.gh.parameters import Freedom
+from tailmix.fitting.data.reading import Table
+from tailmix.fitting.models.gh.family import Family
+from tailmix.fitting.models.gh.parameters import Fixed
 from tailmix.inputs.checks import finite, positive, require
+from tailmix.inputs.names import Names, matched
 from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.elementary import asinh
+
+AUTOMATIC = 0  # in place of a tolerance or a strength of shrinkage
 
 
 class Options(NamedTuple):
     """The values that a fit is given, as opposed to its `Family`."""
 
-    freedom: Freedom
-    shape: Array  # (p, omega) to start from
-    mu: Array  # counts only if it is fixed
-    init: Any
-    shrinkage: Array | None
+    fixed: Fixed
+    usual_shape: Any  # (p, omega) to start from
+    init: NormalMixture | None
+    shrinkage: Any
     target: Any
-    tolerance: Array  # zero for the default
-    max_steps: Array
+    tolerance: Any
+    max_steps: Any
+
+    def starting_shape(self) -> Array:
+        (p, omega), order = self.usual_shape, self.fixed.order
+        return asinh(jnp.stack([jnp.where(jnp.isinf(order), p, order), omega]))
 
 
 def parse(
     name: str,
-    d: int,
-    scalar: bool,
-    dtype: Any,
+    table: Table,
     *,
     symmetric: bool = False,
     init: Any = None,
@@ -43,48 +51,69 @@ def parse(
     factors: int | None = None,
     shrinkage: Numbers = None,
     target: Any = None,
-    tolerance: Numbers,
+    tolerance: Numbers = None,
     max_steps: int,
 ) -> tuple[Family, Options]:
-    family, order = family_and_order(name, d, scalar, bool(symmetric), p, dof)
-    if factors is not None and (diagonal or not 0 < operator.index(factors) < d):
+    """For the keyword arguments of `fit`. Named values are put in the order of the columns."""
+    d, dtype, names = table.rows.x.shape[1], table.rows.x.dtype, Names(table.columns)
+    family = Family.named(name, d, scalar=table.scalar, symmetric=symmetric)
+    order = _fixed_order(name, p, dof)
+    if factors is not None and (diagonal or not 0 < (factors := operator.index(factors)) < d):
         raise ValueError(f"factors must be from 1 to d - 1 = {d - 1}, and excludes diagonal=True")
-    factors = 0 if diagonal and not scalar else factors
-    family = family._replace(fixed_mu=mu is not None, factors=factors)
+    family = family._replace(
+        fixed_mu=mu is not None,
+        fixed_order=family.fixed_order or order is not None,
+        factors=0 if diagonal and not table.scalar else factors,
+        shrunk=shrinkage is not None,
+    )
 
-    mu = np.zeros(d, dtype) if mu is None else finite(mu, "mu").astype(dtype)
-    if mu.shape not in ((), (d,)):
+    if mu is not None and (mu := finite(matched(names, mu, "mu"), "mu")).shape not in ((), (d,)):
         raise ValueError(f"mu must be a scalar or have shape ({d},), got {mu.shape}")
-    init = _law_option(getattr(init, "dist", init), "init", d, dtype)
-    if init is not None and factors_of(init) != factors:
+    init = _law_option(init, "init", table)
+    if init is not None and Family.of(init).factors != family.factors:
         raise ValueError("init must have the form of dispersion that diagonal and factors ask for")
-    if shrinkage is not None:
-        shrinkage = positive(shrinkage, "shrinkage").astype(dtype).reshape(())
-        if factors is not None:
-            raise ValueError("shrinkage needs a full dispersion, without diagonal or factors")
-    if (target := _law_option(target, "target", d, dtype)) is not None:
+    if shrinkage is not None and family.factors is not None:
+        raise ValueError("shrinkage needs a full dispersion, without diagonal or factors")
+    if (target := _law_option(target, "target", table)) is not None:
         if shrinkage is None:
             raise ValueError("target needs shrinkage, the number of rows that it counts for")
         moments = target.mixing._has_moment(jnp.array([-1, 1]))
         require(moments, "target must have a mixing law with finite E[Y] and E[1/Y]")
-    tolerance = np.array(0) if tolerance is None else positive(tolerance, "tolerance")
     if operator.index(max_steps) < 1:
         raise ValueError(f"max_steps must be at least 1, got {max_steps}")
     return family, Options(
-        family.freedom(order, dtype),
-        np.array(family.starting_shape(), dtype),  # pyright: ignore[reportArgumentType]
-        mu + np.zeros(d, dtype),
-        init,
-        shrinkage,
-        target,
-        tolerance.astype(dtype),  # pyright: ignore[reportArgumentType]
-        np.array(max_steps, np.int32),  # pyright: ignore[reportArgumentType]
+        fixed=family.fixed(dtype, order=order, mu=mu),
+        usual_shape=np.array(family.starting_shape, dtype),
+        init=init,
+        shrinkage=None if shrinkage is None else _or_automatic(shrinkage, "shrinkage", dtype),
+        target=target,
+        tolerance=_or_automatic("auto" if tolerance is None else tolerance, "tolerance", dtype),
+        max_steps=np.int32(min(max_steps, 2**31 - 2)),
     )
 
 
-def _law_option(law: Any, name: str, d: int, dtype: Any) -> Any:
-    if law is not None and not (
-        isinstance(law, NormalMixture) and law.dimension == d and law.batch_shape == ()
-    ):
+def _fixed_order(name: str, p: Numbers, dof: Numbers) -> Array | None:
+    for option, value, names in (("p", p, ("gh", "vg")), ("dof", dof, ("t", "skew_t"))):
+        if value is not None and name not in names:
+            raise ValueError(f"{option} can be fixed only in the families {names}, not {name!r}")
+        if value is not None and np.ndim(value) != 0:
+            raise ValueError(f"{option} must be a scalar, got shape {np.shape(value)}")
+    if p is not None:
+        return (positive if name == "vg" else finite)(p, "p")
+    return None if dof is None else -positive(dof, "dof") / 2
+
+
+def _or_automatic(value: Numbers, name: str, dtype: DTypeLike) -> Any:
+    if isinstance(value, str) and value == "auto":
+        return np.array(AUTOMATIC, dtype)
+    return positive(value, name).astype(dtype).reshape(())
+
+
+def _law_option(law: Any, name: str, table: Table) -> NormalMixture | None:
+    if (law := law_of(law)) is None:
+        return None
+    d, dtype = table.rows.x.shape[1], table.rows.x.dtype
+    if not (isinstance(law, NormalMixture) and law.dimension == d and law.batch_shape == ()):
         raise ValueError(f"{name} must be one GH law of dimension {d}, got {law!r}")
+    law = law._in_order_of(Names(table.columns), name)
     return jax.tree.map(lambda leaf: leaf.astype(dtype), law)

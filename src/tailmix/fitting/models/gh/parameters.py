@@ -1,68 +1,64 @@
 """A law as a point in a space without constraints, and which coordinates a family may move."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.gh.density import Triple
-from tailmix.distributions.gh.dispersion import Cholesky
-from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
-from tailmix.distributions.gh.univariate import GH
 from tailmix.distributions.mixing.base import PointMass
-from tailmix.fitting.models.gh.whitening import whitening_of
-from tailmix.numerics.elementary import asinh, sinh
-from tailmix.numerics.gig.integral import peak
+from tailmix.fitting.models.gh.whitening import Whitening, whitening_of
+from tailmix.numerics.elementary import asinh, frozen, sinh
+from tailmix.numerics.gig.integral import INTERIOR, peak
+
+_ALL_BUT_NORMAL = 20  # as asinh of p and omega
 
 
-class Freedom(NamedTuple):
+class Fixed(NamedTuple):
     """What a fit holds fixed. These are arrays, so all families share one compiled program."""
 
-    order: Array  # the fixed value of p, or inf
-    edge: Array  # 1 for b = 0, -1 for a = 0, and otherwise 0
-    normal: Array
-    symmetric: Array
-    fixed_mu: Array
+    order: Any  # the fixed value of p, or inf
+    edge: Any
+    normal: Any
+    symmetric: Any
+    holds_mu: Any
+    mu: Any  # counts only if it is held
+
+    @property
+    def shape_moves(self) -> Array:
+        """Whether p and omega are free."""
+        return ~self.normal & jnp.stack([jnp.isinf(self.order), self.edge == INTERIOR])
 
     def gig(self, shape: Array) -> Triple:
         """(p, a, b). A p that has crossed to the wrong side of its edge gives NaN."""
-        p, omega = sinh(shape)
+        p, omega = sinh(shape[0]), sinh(shape[1])
         p = jnp.where(jnp.isinf(self.order), p, self.order)
         p = jnp.where(p * self.edge < 0, jnp.nan, p)
         large = jnp.sqrt(p * p + omega * omega) + jnp.where(p < 0, -p, p)
         small = omega * omega / large
         return p, jnp.where(p < 0, small, large), jnp.where(p < 0, large, small)
 
+    def keep(self, old: "Parameters", new: "Parameters") -> "Parameters":
+        """`new`, with what is fixed taken from `old`."""
+        return new._replace(
+            mu=jnp.where(self.holds_mu, old.mu, new.mu),
+            gamma=jnp.where(self.symmetric, old.gamma, new.gamma),
+            shape=jnp.where(self.shape_moves, new.shape, old.shape),
+        )
+
     def project(self, change: "Parameters") -> "Parameters":
         """Zero the part of a change, or a gradient, that would move something fixed."""
-        shape_moves = ~self.normal & jnp.stack([jnp.isinf(self.order), self.edge == 0])
-        return change._replace(
-            mu=jnp.where(self.fixed_mu, 0, change.mu),
-            gamma=jnp.where(self.symmetric, 0, change.gamma),
-            shape=jnp.where(shape_moves, change.shape, 0),
-        )
+        return self.keep(jax.tree.map(jnp.zeros_like, change), change)
 
+    def as_normal(self, normal: Array) -> "Fixed":
+        return self._replace(normal=self.normal | normal, symmetric=self.symmetric | normal)
 
-class Structure(NamedTuple):
-    """What a law holds in its pytree structure, and not in its leaves."""
-
-    mixing_type: Any
-    scalar: bool
-    symmetric: bool
-    order: float | None = None  # the p of a FixedOrderGIG
-    cholesky: bool = False
-
-    @staticmethod
-    def of(law: NormalMixture) -> "Structure":
-        return Structure(
-            mixing_type=type(law.mixing),
-            scalar=not law.event_shape,
-            symmetric=law.symmetric,
-            order=getattr(law.mixing, "_static_p", None),
-            cholesky=isinstance(law.dispersion, Cholesky),
-        )
+    def held_on_boundary(self, point: "Parameters") -> "Fixed":
+        """A maximum with a = 0 or b = 0 stays there when the data change a little."""
+        edge = jnp.where(point.shape[1] == 0, jnp.sign(point.shape[0]), INTERIOR)
+        return self._replace(edge=frozen(edge).astype(jnp.int32))
 
 
 class Parameters(NamedTuple):
@@ -74,12 +70,14 @@ class Parameters(NamedTuple):
 
     mu: Array
     gamma: Array
-    whitening: Any  # a Whitening
+    whitening: Whitening
     shape: Array
-    log_gauge: Any = None  # log of this gauge's unit of Y in that of a shrinkage target, if any
+    log_gauge: Array | None = (
+        None  # log of this gauge's unit of Y in that of a shrinkage target, if any
+    )
 
     @staticmethod
-    def from_gig(mu: Array, gamma: Array, whitening: Any, gig: Triple) -> "Parameters":
+    def from_gig(mu: Array, gamma: Array, whitening: Whitening, gig: Triple) -> "Parameters":
         p, a, b = gig
         c = peak(p, a, b)
         shape = asinh(jnp.stack([p, jnp.sqrt(a) * jnp.sqrt(b)]))
@@ -91,38 +89,30 @@ class Parameters(NamedTuple):
         frame = whitening_of(law.dispersion)
         if isinstance(law.mixing, PointMass):
             y = law.mixing.value
-            shape = jnp.full(2, 20, mu.dtype)
+            shape = jnp.full(2, _ALL_BUT_NORMAL, mu.dtype)
             return Parameters(mu + gamma * y, 0 * gamma, frame.scaled(jnp.log(y)), shape)
         return Parameters.from_gig(mu, gamma, frame, law.mixing._gig())
 
-    def law(self, freedom: Freedom, structure: Structure) -> NormalMixture:
-        if structure.mixing_type is PointMass:
-            mixing = PointMass._unchecked(jnp.ones((), self.mu.dtype))
-        else:
-            p, a, b = freedom.gig(self.shape)
-            order = p if structure.order is None else structure.order
-            mixing = structure.mixing_type._from_gig(order, a, b)
-        frame, gamma = self.whitening, None if structure.symmetric else self.gamma
-        dispersion = (
-            Cholesky._unchecked(frame.factor()) if structure.cholesky else frame.dispersion()
-        )
-        if structure.scalar:
-            return GH._unchecked(*jax.tree.map(jnp.squeeze, (self.mu, gamma, dispersion)), mixing)
-        return MultivariateGH._unchecked(self.mu, gamma, dispersion, mixing)
-
-    def moved(self, change: "Parameters", freedom: Freedom) -> "Parameters":
+    def moved(self, change: "Parameters", fixed: Fixed) -> "Parameters":
         """A chart about this point, in which the information is of order one in every direction."""
-        change, frame = freedom.project(change), self.whitening
+        change, frame = fixed.project(change), self.whitening
         # On an edge p keeps its sign, so it moves in proportion.
         in_proportion = asinh(sinh(self.shape) * jnp.exp(change.shape))
         return Parameters(
-            self.mu + frame.unwhiten(change.mu),
-            self.gamma + frame.unwhiten(change.gamma),
-            frame.moved(change.whitening),
-            jnp.where(freedom.edge == 0, self.shape + change.shape, in_proportion),
-            jax.tree.map(jnp.add, self.log_gauge, change.log_gauge),
+            mu=self.mu + frame.unwhiten(change.mu),
+            gamma=self.gamma + frame.unwhiten(change.gamma),
+            whitening=frame.moved(cast(Any, change.whitening)),
+            shape=jnp.where(fixed.edge == INTERIOR, self.shape + change.shape, in_proportion),
+            log_gauge=jax.tree.map(jnp.add, self.log_gauge, change.log_gauge),
         )
 
     def concentration(self) -> Array:
         """sqrt(p^2 + omega^2), about 1 / Var log Y. It is infinite for the normal law."""
         return jnp.sqrt(jnp.square(sinh(self.shape)).sum())
+
+    def white_gamma(self) -> Array:
+        return self.whitening.whiten(self.gamma[None])[:, 0]
+
+    def skew_variance_ratio(self) -> Array:
+        """The variance from gamma Y over that from the normal part, averaged over directions."""
+        return jnp.square(self.white_gamma()).sum() / len(self.mu) / (1 + self.concentration())

@@ -1,116 +1,86 @@
-"""A survey of the data and a starting point, neither of which an outlier of any size can spoil."""
+"""Where the searches of a fit start."""
 
-from typing import NamedTuple
+import math
+from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.fitting.data.rows import Source
-from tailmix.fitting.models.gh.whitening import FactorWhitening, FullWhitening, Whitening
-from tailmix.numerics.elementary import epsilon, largest
-from tailmix.numerics.linalg import cholesky, diagonal, invert_lower, matmul
+from tailmix.distributions.gh.dispersion import LowRank
+from tailmix.fitting.models.gh.options import Options
+from tailmix.fitting.models.gh.parameters import Parameters
+from tailmix.fitting.models.gh.profile import Profile
+from tailmix.fitting.models.gh.whitening import FactorWhitening, Whitening
+from tailmix.numerics.backend.trees import choose
+from tailmix.numerics.elementary import sinh
+from tailmix.numerics.gig.integral import GAMMA_EDGE, INTERIOR, INVERSE_GAMMA_EDGE
 
-_LOCATING_PASSES = 6
-_SUBSPACE_PASSES = 4
-
-
-class Survey(NamedTuple):
-    centre: Array
-    whitening: Whitening
-    weight: Array  # of the rows that hold any value
-    rows: Array  # how many of them have any weight
-    missing_cells: Array
-    empty: Array  # this and the next two say it of each column
-    constant: Array
-    collinear: Array
-    valid: Array
+# EM hardly moves from a law that is more concentrated than this.
+_MOST_CONCENTRATION = 1e4
+# A factor model has many local maxima. Other loadings are tried as often as this many cells of data
+# allow, within these bounds.
+_CELLS_FOR_RESTARTS, _FEWEST_RESTARTS, _MOST_RESTARTS = 2e6, 2, 32
 
 
-def _locate(x: Array, weights: Array, centre: Array, scale: Array) -> tuple[Array, ...]:
-    cells = jnp.where(jnp.isnan(x.T), 0, weights)
-    deviation = jnp.where(cells > 0, x.T - centre[:, None], 0)
-    size = jnp.abs(deviation)
-    trust = cells / (4 + jnp.square(jnp.where(size > 0, size / scale[:, None], 0)))
-    root = jnp.sqrt(jnp.sqrt(jnp.minimum(size, 1e4 * scale[:, None])))
-    return tuple(jnp.stack([cells, cells * size, cells * root, trust, trust * deviation]).sum(2))
+class Restarts(NamedTuple):
+    """What the later stages of a fit start from."""
+
+    trapped: Array  # whether EM cannot leave the shape of the caller's start
+    usual_shape: Array
+    cautious_shape: Array
+    loadings: Array | None  # random, in units of each column's scale
+    factor_count: Array  # how many of those to try
+
+    def with_other_factors(self, point: Parameters, index: Array) -> Parameters:
+        """The point with other loadings, and about the same variance in each column."""
+        assert self.loadings is not None
+        scale = jnp.sqrt(cast(LowRank, point.whitening.dispersion()).diagonal())
+        unit = self.loadings[index]
+        log_noise = jnp.log(scale) + jnp.log1p(-jnp.square(unit).sum(1)) / 2
+        return point._replace(whitening=FactorWhitening(log_noise, scale[:, None] * unit))
 
 
-def _scatter(x: Array, weights: Array, centre: Array, scale: Array, basis: Array | None) -> tuple:
-    """Sums for the scatter of standardised rows, or for its diagonal and its action on a basis."""
-    absent = jnp.isnan(x.T)
-    standard = jnp.where(absent | (weights == 0), 0, (x - centre).T / scale[:, None])
-    missing_cells = absent.sum(0) * (weights > 0)
-    weights = jnp.where(absent.all(0), 0, weights)
-    trust = weights / (0.8 + 0.2 * jnp.square(standard).mean(0))
-    # A row of ones gives the sums that centre the scatter.
-    standard = jnp.concatenate([standard, jnp.ones_like(weights)[None]])
-    right = standard.T if basis is None else matmul(standard[:-1].T, basis)
-    counts = (
-        weights,
-        weights > 0,
-        missing_cells,
-        ~(weights >= 0) | jnp.isinf(x).any(1),
+def starting_points(profile: Profile, options: Options) -> tuple[Parameters, Restarts]:
+    """The start of the main search, which is NaN for invalid data, and those of the others."""
+    fixed, usual = options.fixed, options.starting_shape()
+    start = Parameters(profile.centre, jnp.zeros_like(profile.centre), profile.whitening, usual)
+    trapped = jnp.array(False)
+    if options.init is not None:
+        start = fixed.keep(start, Parameters.from_law(options.init))
+        p, omega = sinh(start.shape)
+        outside = (p * fixed.edge < 0) | ~(start.concentration() < jnp.inf) | ~(abs(p) + omega > 0)
+        start = start._replace(shape=jnp.where(outside, usual, start.shape))
+        # EM cannot leave the normal limit, nor a boundary on which Y has no mean.
+        trapped = (omega == 0) & (fixed.edge == INTERIOR) & (jnp.abs(p) <= 1)
+        trapped = ~fixed.normal & (trapped | (start.concentration() > _MOST_CONCENTRATION))
+    # Nor can it leave gamma = 0 when the posterior of Y has no mean there, which is for p > -1/2.
+    stuck = (fixed.edge == INVERSE_GAMMA_EDGE) & (start.shape[0] > -0.55) & ~fixed.symmetric
+    slight = 1e-4 * jnp.exp(start.whitening.log_scale)
+    start = start._replace(
+        mu=jnp.where(fixed.holds_mu, fixed.mu, start.mu),
+        gamma=jnp.where(stuck & (start.gamma == 0), slight, start.gamma),
+        log_gauge=None if options.shrinkage is None else jnp.zeros_like(profile.weight),
     )
-    counts = jnp.stack([count.astype(x.dtype) for count in counts]).sum(1)
-    return matmul(standard * trust, right), matmul(jnp.square(standard[:-1]), trust), counts
+    start = choose(profile.valid, start, jax.tree.map(lambda x: x * jnp.nan, start))
+
+    d = len(start.mu)
+    light_tailed_p = jnp.where(fixed.edge == GAMMA_EDGE, math.asinh(d / 2 + 10), math.asinh(-4))
+    cautious = jnp.where(jnp.isinf(fixed.order), jnp.stack([light_tailed_p, 0]), usual)
+    count = jnp.clip(_CELLS_FOR_RESTARTS / (profile.rows * d), _FEWEST_RESTARTS, _MOST_RESTARTS)
+    loadings = _random_loadings(start.whitening) if options.init is None else None
+    return start, Restarts(trapped, usual, cautious.astype(usual.dtype), loadings, count)
 
 
-def survey(source: Source, zero: Array, factors: int | None, shrunk: bool) -> Survey:
-    """`zero` is a row of zeros. `factors` is None for a full dispersion."""
-
-    def relocate(state: tuple) -> tuple:
-        centre, scale, *_, count = state
-        cells, size, root, trust, pull = source.total(_locate, centre, scale)
-        # A mean of fourth roots stays finite under any tail, and positive under any share of ties.
-        scale = jnp.where(count == 0, scale, 1.5 * jnp.square(jnp.square(root / cells)))
-        return centre + pull / trust, scale, cells, size / cells, count + 1
-
-    state = zero, zero + largest(zero) / 1e5, zero, zero, 0
-    centre, scale, cells, size, _ = source.loop(lambda s: s[-1] < _LOCATING_PASSES, relocate, state)
-    constant = size <= 16 * epsilon(zero) * jnp.abs(centre)  # or all but, after rounding
-    scale = jnp.where(constant, 1, scale)
-    if factors is None:
-        whitening, collinear, counts = _full(source, centre, scale, shrunk)
-    else:
-        whitening, collinear, counts = _factor(source, centre, scale, factors)
-    weight, rows, missing_cells, bad_rows = counts
-    valid = (bad_rows == 0) & jnp.isfinite(weight) & (cells > 0).all() & ~constant.any()
-    flags = cells == 0, constant, collinear, valid & ~collinear.any()
-    return Survey(centre, whitening, weight, rows, missing_cells, *flags)
-
-
-def _full(
-    source: Source, centre: Array, scale: Array, shrunk: bool
-) -> tuple[Whitening, Array, Array]:
-    moments, _, counts = source.total(_scatter, centre, scale, None)
-    scatter = (moments - jnp.outer(moments[-1], moments[-1] / moments[-1, -1]))[:-1, :-1] / counts[
-        0
-    ]
-    if shrunk:
-        scatter = (scatter + jnp.diag(diagonal(scatter))) / 2
-    # The ridge keeps the factor defined, so that its pivots show which column depends on others.
-    ridge = 8 * epsilon(scale) * diagonal(scatter)
-    inverse = invert_lower(cholesky(scatter + jnp.diag(ridge)))
-    collinear = ~(matmul(jnp.square(inverse), ridge) < 0.2)
-    return FullWhitening.from_matrix(inverse / scale), collinear, counts
-
-
-def _factor(source: Source, centre: Array, scale: Array, k: int) -> tuple[Whitening, Array, Array]:
-    """Principal components of the correlations, by subspace iteration."""
-    zero = jnp.zeros((len(centre), k), centre.dtype)
-    _, squares, counts = source.total(_scatter, centre, scale, zero)
-    scale *= jnp.sqrt(squares / counts[0])
-
-    def iterate(state: tuple[Array, int]) -> tuple[Array, int]:
-        image = source.total(_scatter, centre, scale, jnp.linalg.qr(state[0])[0])[0]
-        return image[:-1] / counts[0], state[1] + 1
-
-    loadings = zero + np.random.default_rng(0).normal(size=zero.shape).astype(zero.dtype)
-    if k:
-        image, _ = source.loop(lambda s: s[1] < _SUBSPACE_PASSES, iterate, (loadings, 0))
-        vectors, variances, _ = jnp.linalg.svd(image, full_matrices=False)
-        loadings = vectors * jnp.sqrt(variances)
-    noise = jnp.maximum(1 - jnp.square(loadings).sum(1), 0.05)
-    whitening = FactorWhitening(jnp.log(scale) + jnp.log(noise) / 2, loadings * scale[:, None])
-    return whitening, jnp.zeros_like(centre, bool), counts
+def _random_loadings(frame: Whitening) -> Array | None:
+    """Local maxima differ in which columns the factors explain nearly in full. So each start has
+    the factors explain a few random columns, and little of the others."""
+    if not isinstance(frame, FactorWhitening) or not frame.loadings.size:
+        return None
+    rng, (d, k) = np.random.default_rng(0), frame.loadings.shape
+    loadings = rng.uniform(-0.1, 0.1, (_MOST_RESTARTS, d, k)) / math.sqrt(k)
+    for start in loadings:
+        columns = rng.choice(d, k, replace=False)
+        start[columns] = np.diag(np.sqrt(rng.uniform(0.7, 0.97, k)))
+    return jnp.asarray(loadings, frame.loadings.dtype)

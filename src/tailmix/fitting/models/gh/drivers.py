@@ -1,0 +1,131 @@
+"""The steps of a fit in order: as one traced program, or eagerly with checks between them."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tailmix.distributions.gh.normal_mixture import Gauge
+from tailmix.fitting.data.chunks import Passes
+from tailmix.fitting.data.reading import Table
+from tailmix.fitting.data.rows import Rows
+from tailmix.fitting.engine import loop
+from tailmix.fitting.engine.model import Data, Outcome
+from tailmix.fitting.engine.result import Fit
+from tailmix.fitting.engine.rounds import ProgressBar, in_rounds
+from tailmix.fitting.models.gh import one_sided
+from tailmix.fitting.models.gh.advice import status_warning
+from tailmix.fitting.models.gh.family import Family
+from tailmix.fitting.models.gh.options import Options
+from tailmix.fitting.models.gh.problem import Problem, differentiable, pose, to_fit
+from tailmix.fitting.models.gh.profile import check_profile
+from tailmix.numerics.backend.blocks import anywhere, lanes_in_turn
+from tailmix.numerics.backend.placement import jit_on_any_mesh
+from tailmix.numerics.backend.tracing import require_concrete
+from tailmix.numerics.elementary import epsilon, frozen
+
+# Ending below the start by less than this many roundings of the objective is not ending lower.
+_ROUNDINGS = 1000
+
+
+class Request(NamedTuple):
+    """What decides the structure of a fit's result."""
+
+    family: Family
+    gauge: Gauge | None
+    history_length: int | None
+
+
+@functools.partial(jit_on_any_mesh, static=1)
+def fit_traced(rows: Rows, options: Options, request: Request) -> Fit:
+    family, gauge, history_length = request
+    constant_rows, constant_options = frozen((rows, options))
+    problem, state = _begin(constant_rows, constant_options, family.factors, history_length)
+
+    def search(rows: Rows, problem: Problem, state: loop.State) -> tuple[Outcome, loop.State]:
+        state = loop.run(problem.model, rows, problem.budget, state, problem.budget.max_steps)
+        outcome = loop.result(problem.model, state)
+        if family.has_one_sided_limit:
+            suspect = anywhere(one_sided.is_suspect(outcome))
+            outcome = lax.cond(suspect, _try_one_sided, lambda *_: outcome, rows, problem, outcome)
+        return outcome, state
+
+    search = lanes_in_turn(search, unless=rows.may_be_sharded)
+    outcome, state = search(constant_rows, problem, state)
+    outcome, problem = differentiable(outcome, problem, rows, options)
+    return to_fit(outcome, problem, state.steps, state.history, family, gauge)[0]
+
+
+def fit_eagerly(
+    data: Rows | Passes, table: Table, options: Options, request: Request, progress: bool
+) -> tuple[Fit, str | None]:
+    """The fit, and what to warn of. `table` is the data, or its first chunk."""
+    family, gauge, history_length = request
+    begin, run, try_one_sided = _COMPILED if isinstance(data, Rows) else _IN_PYTHON
+    problem, state = begin(data, options, family.factors, history_length)
+    require_concrete("a fit of Chunks", "it reads them in a Python loop", problem.budget)
+    family.check_gaps(data.gaps)
+    check_profile(problem.profile, family, table.columns)
+
+    state = in_rounds(
+        functools.partial(run, problem.model, data, problem.budget),
+        state,
+        work_a_step=table.rows.work_a_pass(),
+        after_each_step=ProgressBar(float(problem.budget.tolerance)) if progress else None,
+    )
+    outcome, suspect, (result, has_gauge) = _finish(problem, state, family, gauge)
+    if suspect:
+        outcome = try_one_sided(data, problem, outcome)
+        result, has_gauge = _to_fit(outcome, problem, state.steps, state.history, family, gauge)
+    if history_length is not None:
+        passes = np.asarray(result.history)[: result.steps]
+        result = dataclasses.replace(result, history=jnp.asarray(passes))
+
+    messages = [] if result.converged else [status_warning(result)]
+    if options.init is not None and _ends_lower(outcome, state):
+        messages.append(
+            "the fit ends below init, because the search from there ran into a spike, where the "
+            "likelihood is unbounded. This is the result of a second, cautious search."
+        )
+    if gauge is not None and not has_gauge:
+        messages.append(f"the fitted law has no gauge {gauge!r}, so it is in its family's own")
+    return result, "\n".join(messages) or None
+
+
+def _begin(
+    data: Data, options: Options, factors: int | None, history_length: int | None
+) -> tuple[Problem, loop.State]:
+    problem = pose(data, options, factors)
+    return problem, loop.init(problem.model, history_length)
+
+
+def _try_one_sided(data: Data, problem: Problem, outcome: Outcome) -> Outcome:
+    model = one_sided.OneSided.of(data, problem.model.fixed, problem.profile.centre[0])
+    budget = problem.budget._replace(max_steps=jnp.array(one_sided.MOST_STEPS))
+    until = jnp.where(one_sided.is_suspect(outcome), budget.max_steps, 0)
+    limit = loop.result(model, loop.run(model, data, budget, loop.init(model), until))
+    return one_sided.better_of(outcome, limit._replace(point=model.as_gh(limit.point, data)))
+
+
+@jax.jit(static_argnums=(2, 3))
+def _finish(
+    problem: Problem, state: loop.State, family: Family, gauge: Gauge | None
+) -> tuple[Outcome, Array | None, tuple[Fit, Array]]:
+    outcome = loop.result(problem.model, state)
+    suspect = one_sided.is_suspect(outcome) if family.has_one_sided_limit else None
+    return outcome, suspect, to_fit(outcome, problem, state.steps, state.history, family, gauge)
+
+
+def _ends_lower(outcome: Outcome, state: loop.State) -> bool:
+    start, end = float(state.first_objective), float(outcome.objective)
+    return end < start - 1e-3 - _ROUNDINGS * epsilon(outcome.objective) * abs(end)
+
+
+_to_fit = jax.jit(to_fit, static_argnums=(4, 5))
+begin_in_memory = jit_on_any_mesh(_begin, static=2)
+_IN_PYTHON = _begin, loop.run, _try_one_sided
+_COMPILED = begin_in_memory, jit_on_any_mesh(loop.run), jit_on_any_mesh(_try_one_sided)
