@@ -1,4 +1,6 @@
 import contextlib
+import dataclasses
+import warnings
 
 import jax
 import numpy as np
@@ -146,6 +148,64 @@ def test_singular_dispersion():
         fit = tm.fit(x, "nig")
     limit = stats.invgauss(*stats.invgauss.fit(x)).logpdf(x).sum()
     assert_close(fit.log_likelihood - limit, 0, 1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::tailmix.FitWarning")
+@pytest.mark.parametrize("family", ["nig", "vg", "gh"])
+def test_statuses_of_mildly_skewed_data_do_not_depend_on_the_type(family):
+    rng = np.random.default_rng(0)
+    samples = [rng.gamma(rng.uniform(5, 200), size=rng.integers(50, 250)) for _ in range(60)]
+    double = [tm.fit(x, family) for x in samples]
+    with jax.enable_x64(False):
+        single = [tm.fit(x, family).status for x in samples]
+    assert sum(fit.status != status for fit, status in zip(double, single, strict=True)) <= 3
+    x, fit = next(p for p in zip(samples, double, strict=True) if p[1].status == 2)
+    assert_close(fit.dist.log_prob(x).sum(), fit.log_likelihood, 1e-8)
+
+
+def test_a_collapse_is_told_from_a_limit_with_advice_that_fits():
+    tied = np.c_[X3[:, :2], np.where(np.arange(500) < 450, 0, X3[:, 2])]
+    for x in tied, np.r_[np.zeros(400), X1[:100]]:
+        with pytest.warns(tm.FitWarning, match="'spike'.*holidays; or fix dof") as caught:
+            assert not tm.fit(x, "t").usable
+        assert "family=" not in str(caught[0].message)
+
+
+def test_a_fit_ends_below_its_start_only_with_a_reason():
+    x = draw(500, 3, (1.3, 3.0, 0.0), seed=4)
+    law = tm.fit(x, "vg").dist
+    on_a_row = dataclasses.replace(law, mu=x[0] + 1e-7, mixing=tm.Gamma(0.3, 0.3))
+    for start in on_a_row, dataclasses.replace(law, mixing=tm.Gamma(1e6, 1e6)):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = tm.fit(x, "vg", init=start)
+        explained = any("ends below init" in str(warning.message) for warning in caught)
+        assert explained == (fit.log_likelihood < start.log_prob(x).sum())
+
+
+def test_a_fitted_law_is_rebuilt_by_its_constructor():
+    fit = tm.fit(X1, "nig")
+    for law in fit.dist, tm.online_step(tm.online_init(fit), X1).dist:
+        rebuilt = tm.GH.nig(law.mu, law.gamma, law.dispersion, law.mixing.shape)
+        assert_trees_close(rebuilt, law, 0)
+    law = tm.fit(X1, "vg").dist
+    assert_trees_close(
+        tm.GH.variance_gamma(law.mu, law.gamma, law.dispersion, law.mixing.shape), law, 1e-15
+    )
+    law = tm.fit(X1, "skew_t").dist
+    assert_trees_close(tm.GH.skew_t(law.mu, law.gamma, law.dispersion, law.mixing.dof), law, 1e-15)
+
+
+def test_summary():
+    text = str(tm.fit(pd.DataFrame(X3, columns=["gold", "oil", "tin"]), "normal"))
+    rows = [line.split() for line in text.splitlines() if line.startswith("oil")]
+    assert_close(np.float64(rows[0][1:5]), [X3[:, 1].mean(), X3[:, 1].std(), 0, 0], 1e-4)
+    assert_close(np.float64(rows[1][1:]), np.corrcoef(X3.T)[1], 1e-3)
+    assert "infinite" not in text
+    text = str(tm.fit(X1, "t", dof=0.9))
+    assert all(
+        f"fitted {x} is infinite" in text for x in ("mean", "variance", "expected shortfall")
+    )
+    assert "degrees of freedom 0.9" in text
 
 
 def test_cusp():

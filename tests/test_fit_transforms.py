@@ -17,6 +17,7 @@ def test_rolling_windows_beside_bad_lanes():
     fits = jax.jit(jax.vmap(lambda x: tm.fit(x, "t")))(windows)
     assert fits.converged.tolist() == [True, False, False, True, True, True]
     assert (fits.status[1:3] == tm.Status.INVALID_DATA).all() and np.isnan(fits.dist.mu[1:3]).all()
+    assert str(fits).endswith("(6,): 4 converged, 2 invalid data")
     assert fits.missing_cells.tolist() == [0, 0, 0, 1, 0, 0]
     for lane in (0, 3, 5):
         alone = tm.fit(windows[lane], "t")
@@ -77,7 +78,8 @@ LAWS = [
 @pytest.mark.parametrize("law", LAWS, ids=lambda law: type(law).__name__)
 def test_unconstrain_keeps_the_family(law):
     parameters, constrain = tm.unconstrain(law)
-    expected = law.in_gauge("peak") if hasattr(law, "in_gauge") else law
+    gauge = "mean" if isinstance(getattr(law, "mixing", None), tm.InverseGaussian) else "peak"
+    expected = law.in_gauge(gauge) if hasattr(law, "in_gauge") else law
     assert_trees_close(constrain(parameters), expected, 1e-13)
     rng = np.random.default_rng(0)
     moved = constrain(jax.tree.map(lambda x: x + 2 * rng.normal(size=x.shape), parameters))
@@ -86,7 +88,7 @@ def test_unconstrain_keeps_the_family(law):
         moved.log_prob(moved._typical() if hasattr(moved, "_typical") else moved.mu + 1)
     )
     if hasattr(law, "in_gauge"):
-        assert_trees_close(moved.in_gauge("peak"), moved, 1e-12)
+        assert_trees_close(moved.in_gauge(gauge), moved, 1e-12)
         assert np.any(moved.gamma) == np.any(law.gamma)
         if isinstance(law.mixing, tm.FixedOrderGIG):
             assert moved.mixing.p == law.mixing.p

@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import numpy as np
 import pandas as pd
@@ -43,7 +45,7 @@ def test_normal_standard_errors():
 
 
 def test_coverage_by_simulation():
-    truth = tm.GH.nig(0.1, 0.3, 1.2, 1.0).in_gauge("peak")
+    truth = tm.GH.nig(0.1, 0.3, 1.2, 1.0)
     samples = truth.sample(jax.random.key(1), (300, 1000))
     results = jax.jit(jax.vmap(lambda x: tm.inference(tm.fit(x, "nig"), x)))(samples)
     values = {
@@ -63,8 +65,10 @@ def test_boundary_parameters_are_marked():
     assert [name for name, edge in zip(result.names, result.on_boundary, strict=True) if edge] == [
         "a"
     ]
-    assert np.isnan(result["a"][1]) and "on boundary" in str(result)
-    assert_close(result["p"], tm.inference(tm.fit(x, "skew_t"), x)["p"], 1e-3)
+    assert np.isnan(result.standard_errors).all() and "on boundary" in str(result)
+    estimate, error = tm.inference(tm.fit(x, "skew_t"), x)["p"]
+    assert_close(result["p"][0], estimate, 1e-3)
+    assert 0 < error < 1
 
 
 def test_factor_fits_have_standard_errors():
@@ -97,12 +101,72 @@ def test_likelihood_ratio():
         floor=0,
     )
     test = tm.likelihood_ratio_test(skew_t, gh)
-    assert_close(test.p_value, stats.chi2.sf(test.statistic, 1) / 2, 1e-10, floor=0)
+    assert_close(test.p_value, stats.chi2.sf(test.statistic, 1), 1e-10, floor=0)
     for pair in (gh, nig), (t, nig):
         with pytest.raises(ValueError, match="special case"):
             tm.likelihood_ratio_test(*pair)
-    with pytest.raises(ValueError, match="same data"):
-        tm.likelihood_ratio_test(tm.fit(x[:400], "nig"), gh)
+    test = tm.likelihood_ratio_test(tm.fit(x, "normal"), t)
+    assert_close(test.p_value, stats.chi2.sf(test.statistic, 1) / 2, 1e-10, floor=0)
+
+
+def test_fits_that_cannot_be_compared():
+    x, weights = draw(500, seed=3), np.tile([0.5, 1.5], 250)
+    full = tm.fit(x, "skew_t", dof=4, mu=0.1)
+    for data, options, message in [
+        (x[:400], {}, "same data"),
+        (2 * x, {}, "same data"),
+        (np.r_[x[1:], 1.0], {}, "same data"),
+        (x, {"weights": weights}, "same data"),
+        (x, {"dof": 30}, "not nested"),
+        (x, {"mu": 0.0}, "not nested"),
+        (x, {"shrinkage": 5}, "shrinkage"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tm.likelihood_ratio_test(tm.fit(data, "t", **{"dof": 4, "mu": 0.1} | options), full)
+    assert tm.likelihood_ratio_test(tm.fit(x[::-1], "t", dof=4, mu=0.1), full).dof == 1
+    with pytest.raises(ValueError, match="special case"):
+        tm.likelihood_ratio_test(tm.fit(x, "normal", mu=0.1), full)
+    with pytest.raises(ValueError, match="these x and weights"):
+        tm.inference(tm.fit(x, "normal"), x, weights=np.full(500, 2))
+
+
+@pytest.mark.filterwarnings("ignore::tailmix.FitWarning")
+def test_size_of_the_test_of_t_against_gh():
+    pairs = [
+        (tm.fit(x, "t"), tm.fit(x)) for x in np.random.default_rng(0).standard_t(5, (300, 500))
+    ]
+    p_values = np.array([tm.likelihood_ratio_test(*pair).p_value for pair in pairs])
+    assert 0.015 < np.mean(p_values < 0.05) < 0.075
+
+
+@pytest.mark.parametrize("total", [1, 20])
+def test_weights_that_do_not_count_rows(total):
+    x, weights = draw(500), np.full(500, total / 500)
+    normal, fit = (tm.fit(x, family, weights=weights) for family in ("normal", "t"))
+    assert "no AIC or BIC" in str(fit)
+    for call in (
+        lambda: fit.aic,
+        lambda: fit.bic,
+        lambda: tm.select(x, weights=weights),
+        lambda: tm.inference(fit, x, weights),
+        lambda: tm.likelihood_ratio_test(normal, fit),
+    ):
+        with pytest.raises(ValueError, match="weights that count observations"):
+            call()
+    assert np.isnan(jax.jit(lambda fit: fit.aic)(fit))
+    assert np.isfinite(tm.fit(x, "t", weights=0.94 ** np.arange(500)).aic)
+
+
+@pytest.mark.filterwarnings("error")
+def test_select_ranks_one_sided_limits_and_leaves_the_warning_filters(monkeypatch):
+    x = np.random.default_rng(0).exponential(size=500)
+    monkeypatch.delattr(warnings, "catch_warnings")
+    choice = tm.select(x, ["t", "nig", "hyperbolic"])
+    monkeypatch.undo()
+    assert choice.best.status == tm.Status.SINGULAR_DISPERSION and not choice.excluded
+    assert_close(
+        choice.best.log_likelihood - stats.expon(*stats.expon.fit(x)).logpdf(x).sum(), 0, 1
+    )
 
 
 @pytest.mark.filterwarnings("error")
@@ -111,12 +175,13 @@ def test_select_ranks_and_leaves_degenerate_fits_out():
     assert [fit.family for fit in choice.ranking] == [
         "gh",
         "nig",
+        "vg",
         "hyperbolic",
         "skew_t",
         "t",
         "normal",
     ]
-    assert "left out: cusp" in str(choice)
+    assert "cusp" in str(choice)
     assert tm.select(sp500(), ["gh", "nig"], "bic").best.family == "nig"
     tied = tm.select(np.r_[np.zeros(60), draw(440)])
     spike = next(fit for fit in tied.excluded if fit.family == "vg")

@@ -94,7 +94,7 @@ def test_shrinkage_maximises_the_penalised_likelihood():
         return -joint.marginal().log_prob(x).sum() - 7 * (inner - joint.log_partition())
 
     best = constrain(unflatten(optimize.minimize(loss, flat + 0.1, tol=1e-9).x)).marginal()
-    assert_trees_close(fit.dist, best.in_gauge("peak"), 1e-3)
+    assert_trees_close(fit.dist, best.in_gauge("mean"), 1e-3)
     assert_close(fit.log_likelihood, fit.dist.log_prob(x).sum(), 1e-12)
 
 
@@ -108,6 +108,26 @@ def test_shrinkage_with_fewer_rows_than_columns():
     )
     with pytest.raises(ValueError, match="use factors or shrinkage"):
         tm.fit(x[:20], "t")
+
+
+@pytest.mark.parametrize("family", ["gh", "nig", "vg", "t"])
+def test_automatic_shrinkage_converges(family):
+    for seed in range(5):
+        assert tm.fit(draw(20, 30, seed=seed), family, shrinkage="auto").converged
+
+
+@pytest.mark.filterwarnings("ignore::tailmix.FitWarning")
+def test_factor_fits_are_not_beaten_by_random_starts():
+    rng, lucky = np.random.default_rng(0), 0
+    for _ in range(15):
+        x = rng.normal(size=(400, 3)) @ rng.normal(size=(3, 6)) + rng.normal(size=(400, 6)) / 2
+        x *= np.sqrt(rng.wald(1, 1.5, (400, 1)))
+        guesses = [tm.LowRank(rng.normal(size=(6, 2)), x.var(0) / 2) for _ in range(5)]
+        starts = [tm.MultivariateGH.nig(x.mean(0), 0, guess, 1.0) for guess in guesses]
+        others = [tm.fit(x, "nig", factors=2, init=start).log_likelihood for start in starts]
+        assert tm.fit(x, "nig", factors=2).log_likelihood > max(others) - 0.5
+        lucky += max(others) > min(others) + 1
+    assert lucky >= 3  # so these data do have several maxima
 
 
 def test_chunks_give_the_answer_in_memory(tmp_path, capsys):
@@ -139,10 +159,12 @@ def test_bad_chunks():
     spoiled[905, 1] = np.inf
     for source, message in [
         (spoiled, "chunk 2, which starts at row 800: column 1 of x is infinite.* row 105"),
-        ([x[:400], x[400:800, 0]], "chunk 1 does not have the columns"),
+        ([x[:400], x[400:800, 0]], "chunk 1, .* does not have the columns"),
         (lambda: once, "same rows each pass"),
         ([], "gave 0 rows"),
         (iter([x]), "source is an iterator"),
+        (x.tolist(), "could also be one row"),
+        ("rows.csv", "source must be an array"),
     ]:
         with pytest.raises(ValueError, match=message):
             tm.fit(tm.Chunks(source, rows=400))
@@ -151,7 +173,9 @@ def test_bad_chunks():
 def test_long_data_is_summed_in_blocks_without_loss():
     n = 3_000_001
     x = np.random.default_rng(0).random((n, 1), np.float32)
-    rows = Rows(jax.numpy.asarray(x), jax.numpy.ones(n, np.float32), False)
-    count, total = rows.total(lambda x, weights: (weights.sum(), (weights * x[:, 0]).sum()))
+    rows = Rows(jax.numpy.asarray(x), jax.numpy.ones(n, np.float32))
+    count, total = rows.total(
+        lambda rows: (rows.weights.sum(), (rows.weights * rows.x[:, 0]).sum())
+    )
     assert count == n
     assert_close(total, x.sum(dtype=float), 2e-7)

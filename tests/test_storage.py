@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ LAW = tm.MultivariateGH.nig(*normal_part(2), 1 / 3)
 
 
 def assert_identical(one, two):
+    assert getattr(one, "columns", None) == getattr(two, "columns", None)
     assert jax.tree.structure(one) == jax.tree.structure(two)
     for x, y in zip(jax.tree.leaves(one), jax.tree.leaves(two), strict=True):
         assert jax.typeof(x) == jax.typeof(y) and np.asarray(x).tobytes() == np.asarray(y).tobytes()
@@ -48,6 +51,7 @@ def test_fits_come_back_whole(tmp_path):
 def test_version_1_file():
     fit = tm.load(REFERENCE / "version_1/nig_fit.npz")
     assert (fit.family, fit.columns, fit.status) == ("nig", ("u", "v"), tm.Status.CONVERGED)
+    assert fit.dist.columns == ("u", "v") and np.isfinite(fit.aic)
     assert len(fit.history) == fit.steps and fit.parameter_count == 8
     assert_close(fit.dist.log_prob(draw(300, 2)).sum(), fit.log_likelihood, 1e-12)
 
@@ -82,6 +86,32 @@ def test_damage_never_gives_other_values(tmp_path):
             assert_identical(tm.load(path), LAW)
         except ValueError as error:
             assert "is damaged" in str(error)
+
+
+def test_a_flipped_header_bit_of_a_long_array(tmp_path):
+    tm.save(path := tmp_path / "law", tm.Gamma(np.arange(1.0, 5000), 1.0))
+    whole = path.read_bytes()
+    for header in re.finditer(b"\x93NUMPY", whole):
+        for place, bit in itertools.product(range(header.start(), header.start() + 24), (2, 4, 16)):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            with pytest.raises(ValueError, match="is damaged"):
+                tm.load(path)
+
+
+def test_a_private_file_stays_private(tmp_path):
+    tm.save(path := tmp_path / "law", LAW)
+    path.chmod(0o600)
+    tm.save(path, LAW)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_options_may_be_numpy_scalars(tmp_path):
+    options = {"factors": np.int64(1), "symmetric": np.True_, "max_steps": np.int32(2000)}
+    fit = tm.fit(
+        draw(300, 4), np.str_("t"), dof=np.float32(5), tolerance=np.float64(0.1), **options
+    )
+    tm.save(tmp_path / "fit", fit)
+    assert_identical(tm.load(tmp_path / "fit"), fit)
 
 
 def test_newer_version(tmp_path):

@@ -76,8 +76,10 @@ def likelihood_ratio_test(restricted: Fit, full: Fit) -> LikelihoodRatio:
     def tail(dof: int) -> Array:
         return gammaincc(dof / 2, statistic / 2) if dof else 0 * statistic + (statistic <= _NO_GAIN)
 
-    on_boundary = small.edge != large.edge or small.is_normal != large.is_normal
-    return LikelihoodRatio(statistic, dof, (tail(dof) + tail(dof - on_boundary)) / 2)
+    # In theory any boundary gives an even mixture of two chi-squares. At a = 0 or b = 0 that
+    # rejects up to twice too often in samples of hundreds, so only the normal limit takes it.
+    one_sided = small.is_normal and not large.is_normal and large.symmetric
+    return LikelihoodRatio(statistic, dof, (tail(dof) + tail(dof - one_sided)) / 2)
 
 
 def _is_at_supremum(fit: Fit) -> Array:

@@ -17,7 +17,8 @@ from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import is_traced
 
-DEFAULT_STEPS = 1000
+_DEFAULT_STEPS = 1000
+_DEFAULT_STEPS_WITH_FACTORS = 3000  # most of which may go to other starts
 
 
 @in_default_settings
@@ -37,7 +38,7 @@ def fit(
     target: NormalMixture | Fit | None = None,
     gauge: Gauge | None = None,
     tolerance: Numbers = None,
-    max_steps: int = DEFAULT_STEPS,
+    max_steps: int | None = None,
     history: bool = False,
     progress: bool | None = None,
 ) -> Fit:
@@ -61,7 +62,7 @@ def fit(
             family's constructor.
         tolerance: Stop when the log-likelihood can gain less than this many nats. The default
             is 1e-7 in float64 and 1e-4 in float32.
-        max_steps: The most passes over the data.
+        max_steps: The most passes over the data: by default 1,000, or 3,000 with factors.
         history: Record the objective after each pass.
         progress: Show a progress bar in an eager call. The default is to do so for `Chunks`.
 
@@ -103,7 +104,7 @@ def quiet_fit(
     *,
     weights: Numbers = None,
     gauge: Gauge | None = None,
-    max_steps: int = DEFAULT_STEPS,
+    max_steps: int | None = None,
     history: bool = False,
     progress: bool | None = None,
     **model_options: Any,
@@ -113,6 +114,8 @@ def quiet_fit(
         data, table = x._open(weights)
     else:
         data = (table := read(x, weights)).rows
+    if max_steps is None:
+        max_steps = _DEFAULT_STEPS_WITH_FACTORS if model_options.get("factors") else _DEFAULT_STEPS
     family, options = parse(name, table, max_steps=max_steps, **model_options)
     if gauge is not None and check_gauge(gauge) in family.unsupported_gauges:
         raise ValueError(f"gauge {gauge!r} does not exist in the family {family.name!r}")

@@ -49,7 +49,7 @@ def _singular(family: Family) -> str:
     if family.factors:
         return (
             f"{start} the factors or the skewness explain some column in full. The law is usable, "
-            "but has no standard errors. Fewer factors may give a regular fit."
+            "but has no standard errors. Another number of factors may give a regular fit."
         )
     remedy = "" if family.symmetric else " For a regular fit, use symmetric=True or transform x."
     return (

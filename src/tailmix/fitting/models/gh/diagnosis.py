@@ -8,12 +8,15 @@ from jax import Array
 from tailmix.fitting.engine.model import Diagnosis
 from tailmix.fitting.engine.status import Status
 from tailmix.fitting.models.gh.e_step import Candidate, Sums
+from tailmix.fitting.models.gh.whitening import FactorWhitening
 from tailmix.numerics.elementary import epsilon
 
 # Beyond this `skew_variance_ratio`, by the type, gamma Y dwarfs the normal part and Sigma counts as
 # singular. A search that stalls beyond the lower ratio was on its way there.
 _SINGULAR_RATIO = {"float64": 1e3, "float32": 200}
 _NEARLY_SINGULAR_RATIO = 20
+# So was one that stalls with less than this share of some column left to the noise.
+_LEAST_NOISE = 0.01
 # Below this b, in the gauge "peak", a one-sided law has a pole at its end if p is small.
 _NEGLIGIBLE_B = 1e-4
 # EM slows down with the square of the concentration, from about here.
@@ -43,9 +46,11 @@ def diagnose(candidate: Candidate, sums: Sums, data_log_scale: Array) -> Diagnos
     status = jnp.where(cusp, Status.CUSP.code, Status.CONVERGED.code)
     status = jnp.where(singular, Status.SINGULAR_DISPERSION.code, status)
     status = jnp.where(spike | pole_at_the_end, Status.SPIKE.code, status)
-    stalled = jnp.where(
-        ratio > _NEARLY_SINGULAR_RATIO, Status.SINGULAR_DISPERSION.code, Status.STALLED.code
-    )
+    nearly_singular = ratio > _NEARLY_SINGULAR_RATIO
+    if isinstance(frame, FactorWhitening):
+        dispersion = frame.dispersion()
+        nearly_singular |= (dispersion.variances < _LEAST_NOISE * dispersion.diagonal()).any()
+    stalled = jnp.where(nearly_singular, Status.SINGULAR_DISPERSION.code, Status.STALLED.code)
     regular = ~singular & ~fixed.normal & (concentration < eps**-0.3)
     slowness = jnp.square(ratio) + jnp.square(concentration / _SLOW_CONCENTRATION)
     rounding_of_mu = jnp.square(eps * point.mu * jnp.exp(-frame.log_scale)).sum()

@@ -14,6 +14,7 @@ from tailmix.fitting.data.chunks import Passes
 from tailmix.fitting.data.reading import Table
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine import loop
+from tailmix.fitting.engine.loop import Budget
 from tailmix.fitting.engine.model import Data, Outcome
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.rounds import ProgressBar, in_rounds
@@ -105,7 +106,7 @@ def _begin(
 
 def _try_one_sided(data: Data, problem: Problem, outcome: Outcome) -> Outcome:
     model = one_sided.OneSided.of(data, problem.model.fixed, problem.profile.centre[0])
-    budget = problem.budget._replace(max_steps=jnp.array(one_sided.MOST_STEPS))
+    budget = Budget(one_sided.TOLERANCE, one_sided.MOST_STEPS)
     until = jnp.where(one_sided.is_suspect(outcome), budget.max_steps, 0)
     limit = loop.result(model, loop.run(model, data, budget, loop.init(model), until))
     return one_sided.better_of(outcome, limit._replace(point=model.as_gh(limit.point, data)))

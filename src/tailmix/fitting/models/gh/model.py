@@ -127,12 +127,8 @@ class GHModel(Model):
         following = jnp.array(FINISHED), self.start
         if restarts.loadings is not None:
             index = jnp.maximum(stage + 1 - Stage.OTHER_FACTORS, 0)
-            other = Stage.OTHER_FACTORS + index, restarts.with_other_factors(point, index)
-            in_the_limit = best.status == Status.NORMAL_LIMIT.code
-            other = choose(
-                in_the_limit, (other[0], other[1]._replace(shape=self.start.shape)), other
-            )
-            following = choose(usable & (index < restarts.factor_count), other, following)
+            exists, start = restarts.factor_start(point, fixed, index)
+            following = choose(usable & exists, (Stage.OTHER_FACTORS + index, start), following)
         for later, wanted, start in (
             (Stage.NORMAL, usable & near_normal, normal),
             (Stage.CAUTIOUS, best.status == Status.SPIKE.code, cautious),

@@ -32,7 +32,8 @@ _SUSPECT_RATIO, _SUSPECT_CONCENTRATION = 0.3, 30
 _HANDICAP, _LEAD_OVER_NORMAL = 1e-3, 0.01
 # A start that leaves a row outside the support is halved this often at most.
 _MOST_HALVINGS = 6
-MOST_STEPS = 60
+# The sign of the pull inwards needs the maximum to many more digits than its likelihood does.
+TOLERANCE, MOST_STEPS = 1e-8, 40
 
 
 class _Sums(NamedTuple):
@@ -104,7 +105,7 @@ def is_suspect(outcome: Outcome) -> Array:
 def better_of(fit: Outcome, limit: Outcome) -> Outcome:
     """`limit` holds the point that `as_gh` gives."""
     lead = jnp.where(fit.status == Status.NORMAL_LIMIT.code, _LEAD_OVER_NORMAL, -_HANDICAP)
-    wins = (limit.status == Status.CONVERGED.code) & (limit.objective > fit.objective + lead)
+    wins = is_usable(limit.status) & (limit.objective > fit.objective + lead)
     return choose(wins, limit._replace(status=Status.SINGULAR_DISPERSION.code), fit)
 
 
@@ -141,6 +142,9 @@ def _profile_terms(rows: Rows, centre: Array, factor: Array, gig: Triple) -> Arr
     log_y = jnp.log1p(factor * deviation)
     here = of_log.shifted(log_y - jnp.log(c))
     # With f the density of Y, a small dispersion adds a multiple of (y f)'' to it.
-    second = here.slope * (here.slope + 1) - here.right - here.left
+    # For a gamma law that is only a shift, and the next term, a multiple of f'', decides.
+    is_gamma = gig[2] == 0
+    pull = (here.slope + 2 * is_gamma) * (here.slope + 1) - here.right - here.left
+    pull *= jnp.exp(-log_y * (1 + is_gamma))
     slope = 1 + (here.slope + 1) * jnp.expm1(-log_y)
-    return matmul(jnp.stack([here.level - log_y, slope, second * jnp.exp(-log_y)]), weights)
+    return matmul(jnp.stack([here.level - log_y, slope, pull]), weights)

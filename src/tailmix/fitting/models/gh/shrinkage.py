@@ -17,8 +17,12 @@ from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.profile import Profile
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import asinh, sinh
-from tailmix.numerics.gig.integral import log_width
+from tailmix.numerics.gig.integral import GAMMA_EDGE, log_width
 from tailmix.numerics.linalg import matmul
+
+# In simulations with fewer rows than columns, one prior row a column is about where fits stop
+# collapsing, and two are about the best out of sample. Variance gamma laws also have a pole.
+_ROWS_A_COLUMN, _ROWS_A_COLUMN_WITH_POLE = 2, 16
 
 
 class Shrinkage(NamedTuple):
@@ -57,7 +61,8 @@ def shrinkage_prior(data: Data, profile: Profile, options: Options) -> Shrinkage
     """The default target has the columns' means and variances, and neither skew nor correlation."""
     if options.shrinkage is None:
         return None
-    strength = jnp.where(options.shrinkage == AUTOMATIC, _strength(profile), options.shrinkage)
+    automatic = _automatic_strength(profile, options.fixed)
+    strength = jnp.where(options.shrinkage == AUTOMATIC, automatic, options.shrinkage)
     if (target := options.target) is not None:
         target = target._rescaled(1 / target.mixing._peak())
         mu, gamma = jnp.atleast_1d(target.mu, target.gamma)
@@ -77,6 +82,6 @@ def shrinkage_prior(data: Data, profile: Profile, options: Options) -> Shrinkage
     return Shrinkage(strength, profile.centre + shift, 0 * shift, root, mixing)
 
 
-def _strength(profile: Profile) -> Array:
-    d = len(profile.centre)
-    return profile.weight / profile.rows * d
+def _automatic_strength(profile: Profile, fixed: Fixed) -> Array:
+    a_column = jnp.where(fixed.edge == GAMMA_EDGE, _ROWS_A_COLUMN_WITH_POLE, _ROWS_A_COLUMN)
+    return a_column * len(profile.centre) * jnp.minimum(profile.weight / profile.rows, 1)

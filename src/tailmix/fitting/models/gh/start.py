@@ -1,5 +1,6 @@
 """Where the searches of a fit start."""
 
+import itertools
 import math
 from typing import NamedTuple, cast
 
@@ -8,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.distributions.gh.dispersion import LowRank
 from tailmix.fitting.models.gh.options import Options
-from tailmix.fitting.models.gh.parameters import Parameters
+from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.profile import Profile
 from tailmix.fitting.models.gh.whitening import FactorWhitening, Whitening
 from tailmix.numerics.backend.trees import choose
@@ -19,9 +19,11 @@ from tailmix.numerics.gig.integral import GAMMA_EDGE, INTERIOR, INVERSE_GAMMA_ED
 
 # EM hardly moves from a law that is more concentrated than this.
 _MOST_CONCENTRATION = 1e4
-# A factor model has many local maxima. Other loadings are tried as often as this many cells of data
-# allow, within these bounds.
-_CELLS_FOR_RESTARTS, _FEWEST_RESTARTS, _MOST_RESTARTS = 2e6, 2, 32
+# A factor model has many local maxima, and the more so with few columns. Other loadings are tried
+# as often as either of the first two allows, when divided by the cells or the columns of the data.
+_CELLS_FOR_RESTARTS, _COLUMNS_FOR_RESTARTS, _MOST_RESTARTS = 2e6, 256, 32
+_EXPLAINED_SHARE = 0.85
+_SKEW_RESTARTS, _LIGHT_CONCENTRATION = 1 / 8, 50  # for each of those; and their start
 
 
 class Restarts(NamedTuple):
@@ -30,16 +32,33 @@ class Restarts(NamedTuple):
     trapped: Array  # whether EM cannot leave the shape of the caller's start
     usual_shape: Array
     cautious_shape: Array
-    loadings: Array | None  # random, in units of each column's scale
+    loadings: Array | None  # in units of each column's scale
     factor_count: Array  # how many of those to try
 
-    def with_other_factors(self, point: Parameters, index: Array) -> Parameters:
-        """The point with other loadings, and about the same variance in each column."""
+    def factor_start(
+        self, best: Parameters, fixed: Fixed, index: Array
+    ) -> tuple[Array, Parameters]:
+        """Whether there is a start of this number for a factor model, and that start."""
         assert self.loadings is not None
-        scale = jnp.sqrt(cast(LowRank, point.whitening.dispersion()).diagonal())
-        unit = self.loadings[index]
+        frame, unit = (
+            cast(FactorWhitening, best.whitening),
+            self.loadings[index % len(self.loadings)],
+        )
+        scale = jnp.sqrt(frame.dispersion().diagonal())
         log_noise = jnp.log(scale) + jnp.log1p(-jnp.square(unit).sum(1)) / 2
-        return point._replace(whitening=FactorWhitening(log_noise, scale[:, None] * unit))
+        shape = jnp.where(best.concentration() < _MOST_CONCENTRATION, best.shape, self.usual_shape)
+        other = best._replace(
+            whitening=FactorWhitening(log_noise, scale[:, None] * unit), shape=shape
+        )
+
+        # With light tails, gamma Y can serve as one more factor.
+        noise = jnp.exp(frame.log_scale)
+        gamma = jnp.sign(unit[:, 0]) * noise * math.sqrt(_LIGHT_CONCENTRATION) / 2
+        light = math.asinh(_LIGHT_CONCENTRATION) * jnp.stack([fixed.edge, fixed.edge == INTERIOR])
+        as_factor = best._replace(mu=best.mu + best.gamma - gamma, gamma=gamma, shape=light)
+        last = self.factor_count * (1 + _SKEW_RESTARTS * (~fixed.symmetric & ~fixed.holds_mu))
+        start = choose(index < self.factor_count, other, fixed.keep(best, as_factor))
+        return index + 0.5 < last, start
 
 
 def starting_points(profile: Profile, options: Options) -> tuple[Parameters, Restarts]:
@@ -68,19 +87,23 @@ def starting_points(profile: Profile, options: Options) -> tuple[Parameters, Res
     d = len(start.mu)
     light_tailed_p = jnp.where(fixed.edge == GAMMA_EDGE, math.asinh(d / 2 + 10), math.asinh(-4))
     cautious = jnp.where(jnp.isinf(fixed.order), jnp.stack([light_tailed_p, 0]), usual)
-    count = jnp.clip(_CELLS_FOR_RESTARTS / (profile.rows * d), _FEWEST_RESTARTS, _MOST_RESTARTS)
-    loadings = _random_loadings(start.whitening) if options.init is None else None
+    loadings = _other_loadings(start.whitening) if options.init is None else None
+    count = jnp.maximum(_CELLS_FOR_RESTARTS / profile.rows, _COLUMNS_FOR_RESTARTS) / d
+    count = jnp.minimum(jnp.ceil(count), 0 if loadings is None else len(loadings))
     return start, Restarts(trapped, usual, cautious.astype(usual.dtype), loadings, count)
 
 
-def _random_loadings(frame: Whitening) -> Array | None:
+def _other_loadings(frame: Whitening) -> Array | None:
     """Local maxima differ in which columns the factors explain nearly in full. So each start has
-    the factors explain a few random columns, and little of the others."""
+    the factors explain a few other columns, and little of the others."""
     if not isinstance(frame, FactorWhitening) or not frame.loadings.size:
         return None
     rng, (d, k) = np.random.default_rng(0), frame.loadings.shape
-    loadings = rng.uniform(-0.1, 0.1, (_MOST_RESTARTS, d, k)) / math.sqrt(k)
-    for start in loadings:
-        columns = rng.choice(d, k, replace=False)
-        start[columns] = np.diag(np.sqrt(rng.uniform(0.7, 0.97, k)))
+    if math.comb(d, k) <= _MOST_RESTARTS:
+        choices = list(itertools.combinations(range(d), k))
+    else:
+        choices = [rng.choice(d, k, replace=False) for _ in range(_MOST_RESTARTS)]
+    loadings = rng.uniform(-0.1, 0.1, (len(choices), d, k)) / math.sqrt(k)
+    for start, columns in zip(loadings, choices, strict=True):
+        start[list(columns)] = math.sqrt(_EXPLAINED_SHARE) * np.eye(k)
     return jnp.asarray(loadings, frame.loadings.dtype)
