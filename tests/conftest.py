@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import tempfile
+import warnings
 
 os.environ.setdefault("MPLBACKEND", "agg")
 # Test processes share one accelerator, so none may claim most of its memory.
@@ -37,4 +38,11 @@ def quick_compilation():
 @pytest.fixture
 def float32():
     with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture
+def any_status():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fit status is")
         yield

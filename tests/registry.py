@@ -57,7 +57,13 @@ DERIVED = {
 
 _NUMBERS = {"q": 0.3, "tail": 0.1, "order": 1.5, "low": 0.5, "high": 2.0, "factor": 2.0}
 _OTHERS = {"scale": -2.0, "matrix": SIGMA, "indices": 0, "values": 0.5, "gauge": "det", "key": KEY}
-_NOT_OF_EACH_LAW = {"broadcast_to", "with_minimal_natural", "log_base_measure", "to_jcss"}
+_NOT_OF_EACH_LAW = {
+    "broadcast_to",
+    "with_minimal_natural",
+    "log_base_measure",
+    "to_jcss",
+    "with_columns",
+}
 
 
 def event(law):

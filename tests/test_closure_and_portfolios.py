@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -44,10 +46,8 @@ def test_contributions_sum_to_the_total(measure):
     assert_close(slopes + chosen.mean(0), 0, 4, floor=chosen.std(0) / np.sqrt(len(chosen)))
 
 
-@pytest.mark.parametrize(
-    ("measure", "target"),
-    [("expected_shortfall", None), ("value_at_risk", 0.3), ("variance", None), ("variance", 0.3)],
-)
+@pytest.mark.parametrize("target", [None, 0.3])
+@pytest.mark.parametrize("measure", ["expected_shortfall", "value_at_risk", "variance"])
 def test_minimum_risk_against_a_general_optimiser(measure, target):
     @jax.jit
     def risk(weights):
@@ -87,6 +87,14 @@ def test_efficient_frontier_is_convex_and_touches_the_minimum():
     assert_close(frontier.weights @ LAW.mean(), returns, 1e-13)
     assert_close(frontier.weights[3], best.weights, 1e-9)
     assert (np.diff(frontier.risk, 2) > 0).all()
+
+
+def test_gradient_of_a_portfolio():
+    def summary(scale):
+        best = tm.minimum_risk_portfolio(dataclasses.replace(LAW, gamma=scale * LAW.gamma))
+        return best.weights[0] + best.risk
+
+    assert_close(jax.grad(summary)(1.0), central_differences(summary, 1.0), 1e-7)
 
 
 def test_symmetric_laws_have_the_markowitz_portfolio():

@@ -150,7 +150,7 @@ def test_singular_dispersion():
     assert_close(fit.log_likelihood - limit, 0, 1e-2)
 
 
-@pytest.mark.filterwarnings("ignore::tailmix.FitWarning")
+@pytest.mark.usefixtures("any_status")
 @pytest.mark.parametrize("family", ["nig", "vg", "gh"])
 def test_statuses_of_mildly_skewed_data_do_not_depend_on_the_type(family):
     rng = np.random.default_rng(0)

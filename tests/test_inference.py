@@ -130,7 +130,7 @@ def test_fits_that_cannot_be_compared():
         tm.inference(tm.fit(x, "normal"), x, weights=np.full(500, 2))
 
 
-@pytest.mark.filterwarnings("ignore::tailmix.FitWarning")
+@pytest.mark.usefixtures("any_status")
 def test_size_of_the_test_of_t_against_gh():
     pairs = [
         (tm.fit(x, "t"), tm.fit(x)) for x in np.random.default_rng(0).standard_t(5, (300, 500))

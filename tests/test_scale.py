@@ -116,7 +116,7 @@ def test_automatic_shrinkage_converges(family):
         assert tm.fit(draw(20, 30, seed=seed), family, shrinkage="auto").converged
 
 
-@pytest.mark.filterwarnings("ignore::tailmix.FitWarning")
+@pytest.mark.usefixtures("any_status")
 def test_factor_fits_are_not_beaten_by_random_starts():
     rng, lucky = np.random.default_rng(0), 0
     for _ in range(15):

@@ -1,5 +1,6 @@
 """Elementwise root finding, differentiated implicitly."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from tailmix.numerics.backend.trees import Tree
 from tailmix.numerics.elementary import epsilon, frozen, largest, polynomial, smallest
 
 _MOST_STEPS = 100
@@ -98,3 +100,39 @@ def as_root(
 
 def with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
     return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
+
+
+def secant_root(
+    function: Callable[[Array], tuple[Array, Tree]], start: Array
+) -> tuple[Array, Tree]:
+    """The zero of an increasing function whose slope is unknown but about one, without derivatives.
+
+    The function also gives other results, and those at the zero are returned with it.
+    """
+
+    def step(state: tuple[_Search, Array, Array, Tree]) -> tuple[_Search, Array, Array, Tree]:
+        search, last_x, last_value, _ = state
+        x = search.x
+        value, results = function(x)
+        slope = (value - last_value) / (x - last_x)
+        guess = x - value / jnp.where(slope > 0, slope, 1)
+        low, high = jnp.where(value < 0, x, search.low), jnp.where(value > 0, x, search.high)
+        trusted = (guess > low) & (guess < high)
+        trusted &= ~jnp.isfinite(high - low) | (jnp.abs(value) < search.size)
+        new = jnp.where(trusted, guess, (low + high) / 2)
+        done = search.done | ~(jnp.abs(value) > epsilon(x) ** 0.75 * (1 + jnp.abs(x)))
+        done |= ~((new > low) & (new < high))
+        # The value must halve in two steps, or the bracket is halved instead.
+        size = jnp.where(trusted & jnp.isfinite(last_value), jnp.abs(last_value) / 2, jnp.inf)
+        search = _Search(jnp.where(done, x, new), low, high, size, done, search.steps + 1)
+        return search, x, value, results
+
+    function, wide = jax.jit(functools.partial(function)), jnp.full_like(start, jnp.inf)
+    search = _Search(start, -wide, wide, wide, jnp.zeros_like(start, bool), jnp.zeros((), int))
+    results = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, start)[1])
+    _, x, _, results = lax.while_loop(
+        lambda state: ~state[0].done.all() & (state[0].steps < _MOST_STEPS),
+        step,
+        (search, start, jnp.nan * wide, results),
+    )
+    return x, results

@@ -9,6 +9,7 @@ step has a closed form, and one scalar equation makes that slope consistent.
 import functools
 from typing import Literal, NamedTuple, get_args
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,15 +19,17 @@ from tailmix.distributions.base.law import law_of
 from tailmix.distributions.gh.dispersion import structure
 from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.gh.univariate import GH
+from tailmix.distributions.mixing.base import Mixing
 from tailmix.inputs.checks import Constraint, finite, if_confidence_level, require
 from tailmix.inputs.frames import Labels
 from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.backend.derivative_form import differentiated_as
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
-from tailmix.numerics.backend.tracing import has_values
-from tailmix.numerics.elementary import common_float, epsilon
+from tailmix.numerics.backend.tracing import has_values, is_traced
+from tailmix.numerics.elementary import common_float, epsilon, frozen
 from tailmix.numerics.linalg import matvec
-from tailmix.numerics.roots import increasing_root, with_slope
+from tailmix.numerics.roots import as_root, secant_root
 from tailmix.text import text_table
 
 Measure = Literal["expected_shortfall", "value_at_risk", "variance"]
@@ -64,7 +67,22 @@ def minimum_risk_portfolio(
     tail: Numbers = 0.05,
     target_return: Numbers = None,
 ) -> Portfolio:
-    """The fully invested portfolio of least risk, with `target_return` as its mean if given."""
+    """The fully invested portfolio of least risk. Weights may be negative.
+
+    Args:
+        law: The law of the assets' returns, or a fit.
+        measure: "expected_shortfall", "value_at_risk" or "variance".
+        tail: The share of bad outcomes, for the first two measures.
+        target_return: The mean that the portfolio must have, if any.
+
+    Returns:
+        A `Portfolio`. If leverage lowers the risk without bound it is an error, or NaN if traced.
+
+    Example:
+        >>> law = tm.MultivariateGH.normal([0.0, 0.0], tm.Diagonal([1.0, 3.0]))
+        >>> print(tm.minimum_risk_portfolio(law, "variance").weights.round(2))
+        [0.75 0.25]
+    """
     if target_return is not None:
         target_return = finite(target_return, "target_return").reshape(())
     return _checked(law, measure, tail, target_return)
@@ -77,7 +95,17 @@ def efficient_frontier(
     measure: Measure = "expected_shortfall",
     tail: Numbers = 0.05,
 ) -> Portfolio:
-    """The portfolio of least risk for each of these expected returns, along the first axis."""
+    """The portfolio of least risk for each of several expected returns.
+
+    Args:
+        law: The law of the assets' returns, or a fit.
+        returns: Shape (m,).
+        measure: "expected_shortfall", "value_at_risk" or "variance".
+        tail: The share of bad outcomes, for the first two measures.
+
+    Returns:
+        A `Portfolio` with weights of shape (m, d).
+    """
     return _checked(law, measure, tail, finite(returns, "returns").ravel())
 
 
@@ -89,11 +117,10 @@ def _checked(
         raise ValueError(f"law must be one MultivariateGH, got {law!r}")
     if measure not in get_args(Measure):
         raise ValueError(f"measure must be one of {get_args(Measure)}, got {measure!r}")
-    power = {"variance": 2, "expected_shortfall": 1}.get(measure, int(target is not None))
-    require(law._has_moment(power * law._tail_power()), f"the law lacks the moments for {measure}")
-    best = _solve(law._unnamed(), _tail(tail, "tail"), target, measure)
+    best, has_moments = _solve(law._unnamed(), _tail.unrounded(tail, "tail"), target, measure)
+    require(has_moments, f"the law lacks the moments for {measure}")
     require(
-        jnp.isfinite(best.risk),
+        is_traced(best) or np.isfinite(best.risk),
         "no portfolio has least risk: either leverage lowers the risk without bound, or all assets "
         "have the same mean and the target return is another",
     )
@@ -101,49 +128,100 @@ def _checked(
     return best
 
 
-def _risk(law: GH, tail: Array, measure: Measure) -> Array:
-    return jnp.sqrt(law.variance()) if measure == "variance" else getattr(law, measure)(tail)
+class _Tangent(NamedTuple):
+    """To rho, at the point k."""
+
+    k: Array
+    value: Array
+    slope: Array
 
 
-@functools.partial(jit_on_any_mesh, static=1)
-def _solve(law: MultivariateGH, tail: Array, target: Array | None, measure: Measure) -> Portfolio:
-    law, tail, target = common_float((law, tail, target))
-    law = law._rescaled(1 / law.mixing._peak())
-    mean = law.mean()
-    first = law.mu if target is None else mean
-    budget, *steps = _orthonormal_weights(law, [jnp.ones_like(mean), first, law.gamma])
-    steps, size = jnp.stack(steps), 1 / budget.sum()
-    base = budget * size
-    if target is not None:
-        gap, slope = target - (base * mean).sum(), (steps[0] * mean).sum()
-        met = jnp.abs(gap) <= 16 * epsilon(gap) * jnp.abs(base * mean).sum()
-        shift = jnp.where(met & (slope == 0), 0, gap) / jnp.where(met & (slope == 0), 1, slope)
-        base, size, steps = base + shift[..., None] * steps[0], jnp.hypot(size, shift), steps[1:]
-    by_mu, by_gamma = matvec(steps, law.mu) * (measure != "variance"), matvec(steps, law.gamma)
-    slant = (base * law.gamma).sum(-1) / size
+class _Plane(eqx.Module):
+    """The weights at an angle from those of least sigma, in the directions that can help."""
 
-    def rho(k: Array) -> Array:
-        return _risk(GH._unchecked(0 * size, k, 1 + 0 * size, law.mixing), tail, measure)
+    mixing: Mixing
+    tail: Array
+    base_skew: Array  # w'gamma / sigma with no step
+    by_mu: Array  # what each direction adds to w'mu for a unit of sigma
+    by_gamma: Array
+    measure: Measure = eqx.field(static=True)
 
-    def best_direction(k: Array) -> tuple[Array, Array]:
-        """Minimise the risk with rho replaced by its tangent at k: (cosine, sines) from `base`."""
-        value, slope = with_slope(rho)(k)
-        slope = jnp.where((law.gamma == 0).all(), 0, slope)
-        sines = (by_mu - slope[..., None] * by_gamma) / (value - k * slope)[..., None]
+    def tangent(self, k: Array) -> _Tangent:
+        """The slope is a mean of Y, so it needs no derivative of a quantile."""
+        zero = jnp.zeros_like(self.tail)
+        loss = GH._unchecked(zero, -k, zero + 1, self.mixing)
+        if self.measure == "variance":
+            value, mean_y = loss.std(), -k * self.mixing.variance() / loss.std()
+        elif self.measure == "value_at_risk":
+            mean_y = loss.posterior(value := loss.isf(self.tail)).mean()
+        else:
+            value, mean_y = loss._upper_means(loss.isf(self.tail), jnp.log(self.tail))
+        # Without any skew the slope does not matter, and may not exist.
+        skewed = (self.base_skew != 0) | (self.by_gamma != 0).any()
+        return _Tangent(k, value, jnp.where(skewed | jnp.isfinite(mean_y), -mean_y, 0))
+
+    def best_angle(self, tangent: _Tangent) -> tuple[Array, Array]:
+        """Its cosine and sines, if rho is replaced by the tangent."""
+        k, value, slope = tangent
+        sines = (self.by_mu - slope[..., None] * self.by_gamma) / (value - k * slope)[..., None]
         square = jnp.square(sines).sum(-1)
         inside = square < 1
         cosine = jnp.where(inside, jnp.sqrt(jnp.where(inside, 1 - square, 1)), 0)
         return cosine, sines / jnp.sqrt(jnp.where(inside, 1, square))[..., None]
 
-    def mismatch(k: Array) -> Array:
-        cosine, sines = best_direction(k)
-        return k - slant * cosine - (sines * by_gamma).sum(-1)
+    def mismatch(self, k: Array) -> tuple[Array, _Tangent]:
+        """Zero where the best angle for the tangent at k has that same k."""
+        cosine, sines = self.best_angle(tangent := self.tangent(k))
+        return k - self.base_skew * cosine - (sines * self.by_gamma).sum(-1), tangent
 
-    cosine, sines = best_direction(increasing_root(with_slope(mismatch), slant))
-    weights = base + matvec(steps.T, sines * (size / cosine)[..., None])
-    chosen = law._project(weights)
-    risk = _risk(chosen, tail, measure)
-    return Portfolio(weights, chosen.mean(), risk**2 if measure == "variance" else risk)
+
+def _consistent_tangent(plane: _Plane) -> _Tangent:
+    def search(plane: _Plane) -> _Tangent:
+        return secant_root(plane.mismatch, plane.base_skew)[1]
+
+    def implicitly(plane: _Plane) -> _Tangent:
+        return plane.tangent(as_root(lambda k: plane.mismatch(k)[0], search(frozen(plane)).k))
+
+    return differentiated_as(search, implicitly)(plane)
+
+
+@functools.partial(jit_on_any_mesh, static=1)
+def _solve(
+    law: MultivariateGH, tail: Array, target: Array | None, measure: Measure
+) -> tuple[Portfolio, Array]:
+    """Also whether the law has the moments that the problem needs."""
+    law, tail, target = common_float((law, tail, target))
+    order = {"variance": 2, "expected_shortfall": 1}.get(measure, int(target is not None))
+    has_moments = law._has_moment(order * law._tail_power()).all()
+    law = law._rescaled(1 / law.mixing._peak())
+    mean = law.mean()
+    first = law.mu if target is None else mean
+    budget, *directions = _orthonormal_weights(law, [jnp.ones_like(mean), first, law.gamma])
+    directions, sigma = jnp.stack(directions), 1 / budget.sum()
+    base = budget * sigma
+    if target is not None:  # which uses up the first direction
+        gap, slope = target - (base * mean).sum(), (directions[0] * mean).sum()
+        met = (jnp.abs(gap) <= 16 * epsilon(gap) * jnp.abs(base * mean).sum()) & (slope == 0)
+        shift = jnp.where(met, 0, gap) / jnp.where(met, 1, slope)
+        base, sigma = base + shift[..., None] * directions[0], jnp.hypot(sigma, shift)
+        directions = directions[1:]
+
+    plane = _Plane(
+        mixing=law.mixing,
+        tail=jnp.where(_tail.holds(tail), tail, jnp.nan),
+        base_skew=(base * law.gamma).sum(-1) / sigma,
+        by_mu=matvec(directions, law.mu) * (measure != "variance"),
+        by_gamma=matvec(directions, law.gamma),
+        measure=measure,
+    )
+    tangent = _consistent_tangent(plane)
+    cosine, sines = plane.best_angle(tangent)
+    sigma /= cosine
+    weights = base + matvec(directions.T, sines * sigma[..., None])
+    location, skew = (weights * law.mu).sum(-1), (weights * law.gamma).sum(-1)
+    risk = sigma * tangent.value + tangent.slope * (skew - sigma * tangent.k)
+    risk = risk**2 if measure == "variance" else risk - location
+    return Portfolio(weights, (weights * mean).sum(-1), risk), has_moments
 
 
 def _orthonormal_weights(law: MultivariateGH, vectors: list[Array]) -> list[Array]:

@@ -49,9 +49,16 @@ class ScalarLaw(Law):
             jnp.isnan(x) | jnp.isnan(typical), jnp.nan, jnp.where(inside, value, at_end)
         )
 
-    def _quantile(self, q: Array, upper: Array | bool) -> Array:
+    @compiled
+    def _probability(self, x: Numbers, upper: Numbers, log: Numbers) -> Array:
+        """The flags are values, so that one compiled program serves all four methods."""
+        value = self._log_probability(x, upper > 0)
+        return jnp.where(log > 0, value, jnp.exp(value))
+
+    @compiled
+    def _quantile(self, q: Numbers, upper: Numbers) -> Array:
         bottom, typical = self._support()
-        inside, side = (q > 0) & (q < 1), (q <= 0.5) == upper
+        inside, side = (q > 0) & (q < 1), (q <= 0.5) == (upper > 0)
         small = jnp.where(inside, jnp.where(q <= 0.5, q, 1 - q), 0.25)
 
         def search(law: ScalarLaw, tail: tuple[Array, Array]) -> Array:
@@ -62,48 +69,97 @@ class ScalarLaw(Law):
         value = jnp.where(inside, value, jnp.where(side, jnp.inf, bottom))
         return jnp.where((q >= 0) & (q <= 1) & ~jnp.isnan(typical), value, jnp.nan)
 
-    @compiled
-    def log_cdf(self, x: Numbers) -> Array:
-        """log P(X <= x)."""
-        return self._log_probability(x, upper=False)
-
-    @compiled
-    def log_sf(self, x: Numbers) -> Array:
-        """log P(X > x)."""
-        return self._log_probability(x, upper=True)
-
-    @compiled
     def cdf(self, x: Numbers) -> Array:
-        """P(X <= x)."""
-        return jnp.exp(self.log_cdf(x))
+        """The distribution function.
 
-    @compiled
+        Args:
+            x: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            P(X <= x), in the broadcast shape.
+        """
+        return self._probability(x, False, False)
+
     def sf(self, x: Numbers) -> Array:
-        """P(X > x)."""
-        return jnp.exp(self.log_sf(x))
+        """The survival function, which keeps the digits that 1 - cdf loses.
+
+        Args:
+            x: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            P(X > x), in the broadcast shape.
+        """
+        return self._probability(x, True, False)
+
+    def log_cdf(self, x: Numbers) -> Array:
+        """The logarithm of `cdf`, also where that underflows.
+
+        Args:
+            x: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            log P(X <= x), in the broadcast shape.
+        """
+        return self._probability(x, False, True)
+
+    def log_sf(self, x: Numbers) -> Array:
+        """The logarithm of `sf`, also where that underflows.
+
+        Args:
+            x: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            log P(X > x), in the broadcast shape.
+        """
+        return self._probability(x, True, True)
+
+    def icdf(self, q: Numbers) -> Array:
+        """The quantile function.
+
+        Args:
+            q: Probabilities of any shape that broadcasts with the batch.
+
+        Returns:
+            The x with P(X <= x) = q, or NaN for q outside [0, 1].
+
+        Example:
+            >>> print(f"{tm.GH.student_t(0.0, 1.0, 4.0).icdf(0.975):.3f}")
+            2.776
+        """
+        return self._quantile(q, False)
+
+    def isf(self, q: Numbers) -> Array:
+        """The inverse of `sf`, for quantiles far in the upper tail.
+
+        Args:
+            q: Probabilities of any shape that broadcasts with the batch.
+
+        Returns:
+            The x with P(X > x) = q, or NaN for q outside [0, 1].
+        """
+        return self._quantile(q, True)
 
     @compiled
     def log_prob_between(self, low: Numbers, high: Numbers) -> Array:
-        """log P(low < X <= high), also for a narrow interval or one far out in a tail.
+        """The log probability of an interval, also a narrow one or one far out in a tail.
 
-        Either end may be infinite. Equal ends give -inf, and low > high gives NaN.
+        Args:
+            low: The lower ends, which may be -inf.
+            high: The upper ends, which may be inf.
+
+        Returns:
+            log P(low < X <= high), broadcast with the batch; NaN where low > high.
         """
         return log_interval_probability(self, low, high)
 
     @compiled
     def crps(self, x: Numbers) -> Array:
-        """The continuous ranked probability score of an outcome x, in its units. Lower is better.
+        """The continuous ranked probability score: the integral of (cdf(t) - [t >= x])^2.
 
-        It is the integral of (cdf(t) - [t >= x])^2, which is inf unless E[sqrt|X|] is finite.
+        Args:
+            x: Outcomes of any shape that broadcasts with the batch.
+
+        Returns:
+            The score in the units of x. Lower is better. It is inf unless E[sqrt|X|] is finite.
         """
         return ranked_probability_score(self, x)
-
-    @compiled
-    def icdf(self, q: Numbers) -> Array:
-        """The x with P(X <= x) = q. NaN for q outside [0, 1]."""
-        return self._quantile(q, upper=False)
-
-    @compiled
-    def isf(self, q: Numbers) -> Array:
-        """The x with P(X > x) = q. NaN for q outside [0, 1]."""
-        return self._quantile(q, upper=True)

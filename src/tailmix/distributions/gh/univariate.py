@@ -16,9 +16,10 @@ from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.base import Mixing, PointMass
 from tailmix.inputs.checks import finite, positive, require, tail_share
 from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.backend.kernels import together
 from tailmix.numerics.backend.shapes import Shape
 from tailmix.numerics.elementary import frozen, largest, log_complement, log_tail, smallest
-from tailmix.numerics.gig.integral import INVERSE, log_width, peak, width_jet
+from tailmix.numerics.gig.integral import INVERSE, log_height, log_width, peak, width_jet
 from tailmix.numerics.line import entropy_of
 from tailmix.numerics.roots import increasing_root, upper_normal_score, with_slope
 from tailmix.numerics.tails.gig_tail import LogGIG
@@ -106,39 +107,50 @@ class GH(NormalMixture, ScalarLaw):
         Returns:
             The mean loss, broadcast over `tail` and the batch; inf if that tail has no mean.
         """
-        return self._expected_shortfall(tail_share.unrounded(tail, "tail"))
+        tail = tail_share.unrounded(tail, "tail")
+        return self._shortfall_beyond(self._centred()[1].icdf(_within_tail(tail)), tail)
 
     @compiled
-    def _expected_shortfall(self, tail: Numbers) -> Array:
-        inside = (tail > 0) & (tail <= 0.5)
+    def _shortfall_beyond(self, quantile: Numbers, tail: Numbers) -> Array:
+        """Given the quantile of X - mu, whose search is then compiled once for all methods."""
         loss = self._centred()[1].affine(-1.0)
-        q = jnp.where(inside, tail, 0.5)
-        value = loss._upper_mean(loss.isf(q), jnp.log(q)) - self.mu
+        value = loss._upper_means(-quantile, jnp.log(_within_tail(tail)))[0] - self.mu
+        inside = (tail > 0) & (tail <= 0.5)
         return jnp.where(inside, value, jnp.where(tail == 0, jnp.inf, jnp.nan))
 
-    def _upper_mean(self, x: Array, log_q: Array) -> Array:
-        """E[X | X > x] for mu = 0, which is gamma E[Y; X > x] + dispersion f(x) E[Y | x] over q."""
+    def _upper_means(self, x: Array, log_q: Array) -> tuple[Array, Array]:
+        """E[X | X > x] and E[Y | X > x], for mu = 0 and log_q = log P(X > x).
+
+        The first is gamma times the second, plus dispersion f(x) E[Y | X = x] / q.
+        """
         c, unit, k = self._standard()
         if isinstance(self.mixing, PointMass):
-            return unit * (k + jnp.exp(-((x / unit - k) ** 2 + math.log(2 * math.pi)) / 2 - log_q))
+            log_density_at_x = -((x / unit - k) ** 2 + math.log(2 * math.pi)) / 2
+            return unit * (k + jnp.exp(log_density_at_x - log_q)), c + 0 * x
         p, a, b = self.mixing._gig()
         has_mean = self.mixing._has_moment(1)
         exists = (k < 0) | jnp.where(k > 0, has_mean, self.mixing._has_moment(0.5))
         # Y times its density is a GIG law of the next order or, with no mean, a bare kernel.
-        higher = jnp.where(has_mean, p + 1, p), a, b
-        root, g = jnp.sqrt(peak(*higher) / c), LogGIG.of(*higher, log_width(*higher))
-        mean, m = jnp.where(has_mean, self.mixing._cumulants(1)[0] / c, 1), x / unit / root
+        higher = jnp.where(has_mean, p + 1, p)
+        orders = jnp.stack(jnp.broadcast_arrays(p, higher, a, b)[:2])
+        width, higher_width = log_width(orders, a, b)
+        higher_c, g = peak(higher, a, b), LogGIG.of(higher, a, b, higher_width)
         g = g._replace(slope=jnp.where(has_mean, g.slope, g.slope - 1))
+        ratio = higher_c / c
+        mean = ratio * jnp.exp(log_height(p, a, b, higher_c, c) + (higher_width - width))
+
         # As for any tail, the side away from the centre is the one to integrate.
-        slant = jnp.where(has_mean | (k < 0), k * root, -1)
-        sign = jnp.where(has_mean & (m < divide(g, slant)), -1, 1)
-        beyond = log_upper_integral(g, sign * slant, sign * m)
+        root = jnp.sqrt(ratio)
+        drift, m = jnp.where(has_mean | (k < 0), k * root, -1), x / unit / root
+        sign = jnp.where(has_mean & (m < divide(g, drift)), -1, 1)
+        beyond = log_upper_integral(*together((g, sign * drift, sign * m), up_to=1))
         beyond = jnp.where(sign < 0, log_complement(jnp.where(sign < 0, beyond, -1)), beyond)
+        mean_beyond = mean * jnp.exp(beyond - log_q)
+
         white, skew = self._whiten(x), self._whiten(jnp.where(exists, self.gamma, 1))
-        tilted = log_density((p, a, b), self._gig_mixing()._log_width(), white, skew, 1, tilt=1)
-        at_x = jnp.sqrt(c) * jnp.exp(tilted - log_q)
-        value = unit * (k * mean * jnp.exp(beyond - log_q) + at_x)
-        return jnp.where(exists | jnp.isnan(x), value, jnp.inf)
+        tilted = log_density((p, a, b), width, white, skew, 1, tilt=1)
+        value = unit * (k * mean_beyond + jnp.sqrt(c) * jnp.exp(tilted - log_q))
+        return jnp.where(exists | jnp.isnan(x), value, jnp.inf), c * mean_beyond
 
     def _standard(self) -> tuple[Array, Array, Array]:
         """(c, unit, k), such that (X - mu) / unit = k Y / c + sqrt(Y / c) Z."""
@@ -240,3 +252,9 @@ class GH(NormalMixture, ScalarLaw):
 @jax.jit
 def _negated(quantile: Array, tail: Array) -> Array:
     return jnp.where(tail <= 0.5, -quantile, jnp.nan)
+
+
+@jax.jit
+def _within_tail(tail: Array) -> Array:
+    """The tail, with a harmless value in place of one that has no finite shortfall."""
+    return jnp.where((tail > 0) & (tail <= 0.5), tail, 0.5)

@@ -14,9 +14,8 @@ from tailmix.fitting.engine.status import Status, is_usable
 from tailmix.numerics.backend.kernels import together
 from tailmix.numerics.backend.trees import choose
 
-# Near a degenerate limit a search can crawl on for ever. It ends once it has not gained this many
-# nats, nor its rounding, in this many steps.
-_LEAST_RISE, _MOST_IDLE_STEPS = 1e-4, 30
+# Near a degenerate limit, rounding can keep a search wandering without gaining anything.
+_MOST_IDLE_STEPS = 30
 # A brief stage that is not ahead is given up after so many steps, or with so few nats to gain.
 _BRIEF_STEPS, _BRIEF_TOLERANCE = 30, 0.02
 
@@ -111,7 +110,7 @@ def _advance(model: Model, budget: Budget, state: State, point: Point, sums: Any
     status = jnp.where(accepted, diagnosis.if_converged, Status.SPIKE.code)
     here = Outcome(after.point, found.objective, found.log_likelihood, status)
     current = choose(accepted | is_start, here, state.current)
-    rose = current.objective > state.last_rise + found.rounding + _LEAST_RISE
+    rose = current.objective > state.last_rise + found.rounding
     is_regular = diagnosis.if_stalled == Status.STALLED.code
     state = state._replace(
         search=after,
