@@ -9,11 +9,12 @@ from tailmix.distributions.base.batch import Batched
 from tailmix.distributions.base.exponential_family import ExponentialFamily
 from tailmix.distributions.base.law import Law
 from tailmix.distributions.base.scalar import ScalarLaw
+from tailmix.distributions.gh.dispersion import Dispersion
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.base import Mixing
 from tailmix.distributions.mixing.gig import GIGFamily
 
-BASES = [Batched, Law, ScalarLaw, ExponentialFamily, Mixing, GIGFamily, NormalMixture]
+BASES = [Batched, Dispersion, Law, ScalarLaw, ExponentialFamily, Mixing, GIGFamily, NormalMixture]
 
 
 def call(name, function):
@@ -27,10 +28,12 @@ def call(name, function):
 
 
 def text(value):
-    doc = inspect.getdoc(value) or ""
-    head, _, arguments = doc.partition("Args:\n")
-    arguments = re.sub(r"\n {8}", " ", arguments)
-    return (head + re.sub(r"^    (\w+):", r"- `\1`:", arguments, flags=re.M)).strip()
+    """A docstring as Markdown. Its examples are run by the tests, and left out here."""
+    doc = (inspect.getdoc(value) or "").partition("Example:\n")[0]
+    doc, _, result = doc.partition("Returns:\n")
+    doc = re.sub(r"\n {8}", " ", re.sub(r"(Args|Attributes):\n", "", doc))
+    doc = re.sub(r"^    (\w+):", r"- `\1`:", doc, flags=re.M).strip()
+    return f"{doc}\n\nReturns: {' '.join(result.split())}" if result else doc
 
 
 def members(kind):
@@ -38,22 +41,26 @@ def members(kind):
         function = getattr(member, "fget", None) or getattr(member, "__func__", member)
         if not name.startswith("_") and inspect.isfunction(function):
             title = f"`{name}`" if isinstance(member, property) else call(name, function)
-            yield f"- {title} {' '.join(text(getattr(kind, name)).split())}".rstrip()
+            summary, *details = re.split(r"\n+(?=- `|Returns: )", text(getattr(kind, name)))
+            yield f"- {title} {' '.join(summary.split())}".rstrip()
+            yield from (f"  - {line.removeprefix('- ')}" for line in details)
 
 
 def describe_class(kind):
     built_by_users = (
         kind not in BASES
         and inspect.isfunction(vars(kind).get("__init__"))
-        and kind not in (tm.Fit, tm.Inference)
+        and kind not in (tm.Fit, tm.Inference, tm.OnlineState)
     )
     yield f"### {call(kind.__name__, kind.__init__) if built_by_users else f'`{kind.__name__}`'}"
     yield text(kind)
     if bases := [f"`{base.__name__}`" for base in BASES if base in kind.__mro__[1:]]:
         yield f"Also has the methods of {', '.join(bases)}."
-    if fields := [
-        name for name in vars(kind).get("__annotations__", {}) if not name.startswith("_")
-    ]:
+    if "Attributes:" not in (kind.__doc__ or "") and (
+        fields := [
+            name for name in vars(kind).get("__annotations__", {}) if not name.startswith("_")
+        ]
+    ):
         yield f"Fields: {', '.join(f'`{name}`' for name in fields)}."
     yield "\n".join(members(kind))
 

@@ -7,6 +7,7 @@ from scipy import stats
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
 jax.config.update("jax_enable_x64", True)
 WINDOW, REFIT_EVERY, TAIL = 500, 20, 0.01
 

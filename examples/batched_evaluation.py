@@ -5,6 +5,8 @@ import jax.numpy as jnp
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
+
 x = tm.GH.nig(0.0, 0.5, 1.0, 2.0).sample(jax.random.key(0), 5000)
 skews, shapes = jnp.linspace(0, 1, 21), jnp.geomspace(0.25, 16, 19)
 

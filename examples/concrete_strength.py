@@ -2,6 +2,8 @@
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
+
 prior = tm.NormalGamma.from_jcss(m=3.65, n=3, s=0.12, v=10)  # describes ln(strength in MPa)
 tests = [36.2, 41.5, 33.9, 38.8, 44.1]  # made up for this example
 

@@ -7,6 +7,8 @@ import optax
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
+
 
 def truth(x):
     lower = jnp.array([[0.3 + 0.1 * x**2, 0.0], [0.3 * x, 0.2]])

@@ -7,6 +7,7 @@ from returns import load_returns
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
 jax.config.update("jax_enable_x64", True)
 returns = 100 * jnp.asarray(load_returns()["S&P 500"].to_numpy())
 

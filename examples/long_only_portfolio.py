@@ -6,6 +6,7 @@ from scipy import optimize
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
 jax.config.update("jax_enable_x64", True)
 volatility = np.array([1.0, 1.2, 2.2, 0.8]) / 100
 correlation = np.array(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
 jax.config.update("jax_enable_x64", True)
 truth = tm.GH(0.5, -0.4, 1.0, tm.GIG(-1.0, 1.0, 2.0))
 x = truth.sample(jax.random.key(0), 2000)

@@ -7,6 +7,8 @@ from returns import load_returns
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
+
 market, nasdaq = 100 * load_returns().to_numpy()[-500:].T
 
 

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 
 import tailmix as tm
 
+tm.enable_compilation_cache()
+
 readings = (20 + 0.5 * jax.random.normal(jax.random.key(0), 200)).at[150].add(4)
 prior = tm.NormalGamma(location=18.0, kappa=0.1, dof=2.0, variance=1.0)
 

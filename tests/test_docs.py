@@ -1,10 +1,19 @@
 import ast
+import doctest
 import graphlib
+import inspect
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
+import jax
 import pytest
+
+import tailmix as tm
+from tailmix.distributions.base.batch import Batched
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 ROOT = Path(__file__).parents[1]
@@ -75,3 +84,47 @@ def test_imports_follow_the_code_map_and_form_no_circle():
     upwards = [(one, two) for one in graph for two in graph[one] if layer(two) > layer(one)]
     assert not upwards
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph)
+
+
+def public_callables():
+    """(name, function, docstring) for each public function, method and constructor."""
+    for name in tm.__all__:
+        value = getattr(tm, name)
+        if not inspect.isclass(value):
+            yield name, value, inspect.getdoc(value)
+            continue
+        if "Args:" in (inspect.getdoc(value) or "") or issubclass(value, Batched):
+            yield name, value.__init__, inspect.getdoc(value)
+        for method, member in inspect.getmembers(value, inspect.isroutine):
+            if method[0] != "_" and (getattr(member, "__module__", "") or "").startswith("tailmix"):
+                yield f"{name}.{method}", member, inspect.getdoc(member)
+
+
+def test_every_argument_is_explained():
+    for name, function, text in public_callables():
+        assert text, name
+        for argument in inspect.signature(function).parameters.keys() - {"self"}:
+            assert f"    {argument}: " in text, f"{argument} of {name}"
+
+
+def test_examples_in_docstrings():
+    parser, runner = doctest.DocTestParser(), doctest.DocTestRunner()
+    for text in sorted({text for *_, text in public_callables() if ">>>" in text}):
+        runner.run(parser.get_doctest(text, {"tm": tm, "jax": jax}, text.split("\n")[0], None, 0))
+    assert runner.tries >= 10 and not runner.failures
+
+
+def test_a_second_run_compiles_nothing(tmp_path):
+    program = (
+        "import jax, tailmix as tm; jax.numpy.ones(2); tm.enable_compilation_cache(); events = []\n"
+        "jax.monitoring.register_event_listener(lambda name, **_: events.append(name))\n"
+        "tm.GH.student_t(0.0, 1.0, 4.0).log_prob(1.0)\n"
+        "print(sum(name.endswith('cache_misses') for name in events))"
+    )
+    environment = {key: x for key, x in os.environ.items() if "CACHE" not in key}
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    first, second = (
+        int(subprocess.check_output([sys.executable, "-c", program], env=environment))
+        for _ in range(2)
+    )
+    assert first > 0 == second and any((tmp_path / "tailmix").iterdir())

@@ -20,7 +20,7 @@ def rows(n, d):
 
 
 def seconds_a_pass(x):
-    """The slope between two step budgets, which leaves out the survey of the data."""
+    """The slope between two step budgets, which leaves out the first look at the data."""
     with warnings.catch_warnings(action="ignore"):
         short, long = (
             best(lambda k=k: tm.fit(x, tolerance=1e-300, max_steps=k), budget=1) for k in (2, 8)

@@ -47,6 +47,7 @@ from tailmix.interop.conventions import (
 )
 from tailmix.interop.scipy_stats import from_scipy, to_scipy
 from tailmix.interop.storage import load, save
+from tailmix.numerics.backend.cache import enable_compilation_cache
 from tailmix.risk.portfolio import Portfolio, efficient_frontier, minimum_risk_portfolio
 from tailmix.special import log_kv, log_kve
 
@@ -78,6 +79,7 @@ __all__ = [
     "Status",
     "characteristic_value",
     "efficient_frontier",
+    "enable_compilation_cache",
     "fit",
     "fit_gradient",
     "from_alpha_bar",

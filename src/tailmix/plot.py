@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from tailmix.distributions.base.law import Law
 from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.fitting.data.reading import data_labels, law_and_events
@@ -23,7 +24,7 @@ def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def _table(law: Any, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
+def _table(law: Law | Fit, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
     """The law itself, x with one column for each of its coordinates, and their names."""
     require_concrete("a plot", "it needs values", law, x)
     names = getattr(law, "columns", None) or data_labels(x)
@@ -32,7 +33,7 @@ def _table(law: Any, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
     return law, np.asarray(x).reshape(len(x), -1), list(names or default)
 
 
-def _column(law: Any, x: Numbers, column: int | str | None) -> tuple[Any, np.ndarray, str]:
+def _column(law: Law | Fit, x: Numbers, column: int | str | None) -> tuple[Any, np.ndarray, str]:
     law, x, names = _table(law, x)
     choices = {None: 0} if len(names) == 1 else {}
     choices = {**choices, **{key: i for i, name in enumerate(names) for key in (i, name)}}
@@ -49,16 +50,28 @@ def _literal(name: str) -> str:
 
 
 def histogram(
-    law: Any, x: Numbers, ax: Axes | None = None, *, log: bool = False, bins: int = 80,
+    law: Law | Fit, x: Numbers, ax: Axes | None = None, *, log: bool = False, bins: int = 80,
     column: int | str | None = None,
 ) -> Axes:  # fmt: skip
-    """A histogram of x under the density of a law or a fit. `log` shows the tails."""
+    """A histogram of the data under the density.
+
+    Args:
+        law: A law or a fit.
+        x: The data, with one event a row.
+        ax: The matplotlib axes to draw on. By default new ones.
+        log: Whether to use a log scale, which shows the tails.
+        bins: How many bars.
+        column: The name or position of the column, for a multivariate law.
+
+    Returns:
+        The axes.
+    """
     label = getattr(law, "family", "law")
-    (law, x, name), ax = _column(law, x, column), _axes(ax)
+    (scalar, x, name), ax = _column(law, x, column), _axes(ax)
     heights, edges = np.histogram(x, bins, density=True)
     grid = np.linspace(edges[0], edges[-1], 600)
     ax.stairs(heights, edges, fill=True, color=_DATA, label="data")
-    ax.plot(grid, law.prob(grid), color=_LAW, label=label)
+    ax.plot(grid, scalar.prob(grid), color=_LAW, label=label)
     if log:
         ax.set_yscale("log")
         ax.set_ylim(bottom=heights[heights > 0].min() / 10)
@@ -67,18 +80,30 @@ def histogram(
     return ax
 
 
-def qq(law: Any, x: Numbers, ax: Axes | None = None, *, column: int | str | None = None) -> Axes:
-    """The sorted data against the quantiles of a law or a fit."""
-    (law, x, name), ax = _column(law, x, column), _axes(ax)
+def qq(
+    law: Law | Fit, x: Numbers, ax: Axes | None = None, *, column: int | str | None = None
+) -> Axes:
+    """The sorted data against the quantiles of a law or a fit.
+
+    Args:
+        law: A law or a fit.
+        x: The data, with one event a row.
+        ax: The matplotlib axes to draw on. By default new ones.
+        column: The name or position of the column, for a multivariate law.
+
+    Returns:
+        The axes.
+    """
+    (scalar, x, name), ax = _column(law, x, column), _axes(ax)
     ax.plot(
-        law.icdf((np.arange(len(x)) + 0.5) / len(x)), np.sort(x), ".", color="0.35", markersize=4
+        scalar.icdf((np.arange(len(x)) + 0.5) / len(x)), np.sort(x), ".", color="0.35", markersize=4
     )
     ax.axline((x.mean(), x.mean()), slope=1, color=_LAW, linewidth=1)
     ax.set(xlabel="quantile of the law", ylabel=_literal(name))
     return ax
 
 
-def _draw_contours(ax: Axes, x: np.ndarray, y: np.ndarray, law: Any, color: str) -> None:
+def _draw_contours(ax: Axes, x: np.ndarray, y: np.ndarray, law: Law, color: str) -> None:
     """Contours around `_MASSES` of the law, with levels found from its own draws."""
     levels = np.quantile(law.log_prob(law.sample(jax.random.key(0), 20_000)), 1 - _MASSES)
     heights = law.log_prob(np.stack(np.meshgrid(x, y), axis=-1))
@@ -87,12 +112,18 @@ def _draw_contours(ax: Axes, x: np.ndarray, y: np.ndarray, law: Any, color: str)
     )
 
 
-def contours(law: Any, x: Numbers, axes: Any = None) -> Any:
+def contours(law: Law | Fit, x: Numbers, axes: Any = None) -> Any:
     """Each pair of columns under the contours that hold 50%, 90% and 99% of the law.
 
-    The axes are a square array of side d - 1.
+    Args:
+        law: A multivariate law or a fit.
+        x: The data, with one event a row.
+        axes: A square array of matplotlib axes, of side d - 1. By default new ones.
+
+    Returns:
+        The axes.
     """
-    law, x, names = _table(law, x)
+    joint, x, names = _table(law, x)
     side = len(names) - 1
     if side < 1:
         raise ValueError("contours need a law of at least two coordinates")
@@ -109,7 +140,7 @@ def contours(law: Any, x: Numbers, axes: Any = None) -> Any:
             ax.set_axis_off()
             continue
         ax.plot(x[:, column], x[:, row + 1], ".", color=_DATA, markersize=2, zorder=0)
-        _draw_contours(ax, grids[column], grids[row + 1], law.marginal([column, row + 1]), _LAW)
+        _draw_contours(ax, grids[column], grids[row + 1], joint.marginal([column, row + 1]), _LAW)
         ax.set(
             xlabel=_literal(names[column]) * (row == side - 1),
             ylabel=_literal(names[row + 1]) * (column == 0),
@@ -118,7 +149,15 @@ def contours(law: Any, x: Numbers, axes: Any = None) -> Any:
 
 
 def history(fit: Fit, ax: Axes | None = None) -> Axes:
-    """How far below its final value the log-likelihood was after each pass."""
+    """How far below its final value the log-likelihood was after each pass.
+
+    Args:
+        fit: A fit made with `history=True`.
+        ax: The matplotlib axes to draw on. By default new ones.
+
+    Returns:
+        The axes.
+    """
     require_concrete("a plot", "it needs values", fit)
     if fit.history is None:
         raise ValueError("the fit has no history; make it with history=True")
@@ -131,7 +170,16 @@ def history(fit: Fit, ax: Axes | None = None) -> Axes:
 
 
 def prior_posterior(prior: NormalGamma, posterior: NormalGamma, ax: Axes | None = None) -> Axes:
-    """The contours that hold 50%, 90% and 99% of each law. An improper prior is left out."""
+    """The contours that hold 50%, 90% and 99% of each law.
+
+    Args:
+        prior: One `NormalGamma`, which is left out if it is improper.
+        posterior: One that is proper.
+        ax: The matplotlib axes to draw on. By default new ones.
+
+    Returns:
+        The axes.
+    """
     require_concrete("a plot", "it needs values", prior, posterior)
     posterior._check_proper()
     laws = [("prior", prior, "C1")] * bool(prior._is_proper()) + [("posterior", posterior, _LAW)]

@@ -14,7 +14,7 @@ from tailmix.numerics.backend.placement import on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.bessel import table, trapezoid
 from tailmix.numerics.bessel.integrand import Peak
-from tailmix.numerics.bessel.rules import summary
+from tailmix.numerics.bessel.rules import log_moments
 from tailmix.numerics.elementary import common_float, is_double
 
 # The exponent at the peak, v asinh(v / z) - sqrt(v^2 + z^2), is zero at z / v = 0.6627434...
@@ -26,16 +26,33 @@ _ZERO_CURVATURE = math.hypot(1, _ZERO_RATIO)
 
 @in_default_settings
 def log_kv(v: Numbers, z: Numbers) -> Array:
-    """log K_v(z) for any real order v, differentiable to any order in both arguments.
+    """The logarithm of the modified Bessel function of the second kind.
 
-    z = 0 gives inf, z = inf gives -inf, and z < 0 or NaN gives NaN in that element.
+    Args:
+        v: The order: any real numbers.
+        z: The argument, broadcast with `v`. Zero gives inf, inf gives -inf, and a negative one NaN.
+
+    Returns:
+        log K_v(z), differentiable to any order in both arguments.
+
+    Example:
+        >>> print(f"{tm.log_kv(0.5, 1.0):.4f}")
+        -0.7742
     """
     return _log_kv(as_numbers(v, "v"), as_numbers(z, "z"))
 
 
 @in_default_settings
 def log_kve(v: Numbers, z: Numbers) -> Array:
-    """log K_v(z) + z, without the cancellation of that sum for large z."""
+    """The logarithm of the exponentially scaled Bessel function.
+
+    Args:
+        v: The order: any real numbers.
+        z: The argument, as for `log_kv`.
+
+    Returns:
+        log K_v(z) + z, without the cancellation of that sum for large z.
+    """
     return _log_kve(as_numbers(v, "v"), as_numbers(z, "z"))
 
 
@@ -89,13 +106,13 @@ def _evaluate(v: Array, z: Array, *, degree: int, scaled: bool) -> list[Array]:
     if degree == 0 and table.pays(v, z) and is_double(z):
         # Double precision has the digits to spare for a table of the result itself.
         (value,) = table.tabulated(
-            lambda v, z: _from_summary(v, z, trapezoid.summary(v, z, 0), scaled=True),
+            lambda v, z: _from_summary(v, z, trapezoid.log_moments(v, z, 0), scaled=True),
             abs(v),
             z,
             fused=True,
         )
         return [value if scaled else value - z]
-    jet = [*summary(abs(v), z, min(degree, 1), functools.partial(_from_summary, scaled=scaled))]
+    jet = [*log_moments(abs(v), z, min(degree, 1), functools.partial(_from_summary, scaled=scaled))]
     if degree > 1:
         jet += _higher_derivatives(abs(v), z, degree)
     pairs = zip(indices(2, degree), jet, strict=True)

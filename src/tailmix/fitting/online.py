@@ -185,7 +185,9 @@ def _step(state: OnlineState, x: Array, weights: Array, gaps: Gaps) -> OnlineSta
     old = expectation_blocks(mixing, 0 * skew, skew, jnp.eye(d, dtype=skew.dtype))
     change = jax.tree.map(lambda x, total: share * (total / weight - x), old, sums.statistics)
     log_y, inv_y, y = mixing = accelerated_mixing(mixing, change.mixing(), point, fixed)
-    new, unit = m_step(point, jax.tree.map(jnp.add, old, change), fixed, mixing)
+    new, unit = m_step(
+        point, jax.tree.map(jnp.add, old, change), fixed, mixing, state._family.argmax
+    )
 
     origin, rest = compensated.add((state._origin, 0 * new.mu), new.mu)
     recent = jnp.where(state.forgetting < 1, 1, jnp.minimum(3 * weight / seen, 1))

@@ -1,14 +1,15 @@
 """Any law as a function of unconstrained parameters, for gradient methods."""
 
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from tailmix.distributions.base.batch import over_stack
 from tailmix.distributions.base.law import Law, law_of
-from tailmix.distributions.base.record import field_names
+from tailmix.distributions.base.record import declared, field_names
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.fitting.engine.result import Fit
@@ -34,23 +35,14 @@ class MixtureChart(eqx.Module):
 
 
 class FieldChart(eqx.Module):
-    """For a law whose parameters are each either any real number or positive."""
+    """For a law that declares the constraint of each of its parameters."""
 
-    anchor: Any
+    anchor: Law
 
     @in_default_settings
-    def __call__(self, parameters: dict[str, Any]) -> Law:
-        law, values = self.anchor, {}
-        for name, change in parameters.items():
-            value = getattr(law, name)
-            if name == "p":
-                edge = (law.a == 0) | (law.b == 0)  # on which p must keep its sign
-                values[name] = jnp.where(edge, value * jnp.exp(change), value + change)
-            elif name == "location":
-                values[name] = value + change * jnp.sqrt(law.variance)
-            else:
-                values[name] = value * jnp.exp(change)
-        fields = vars(law) | values
+    def __call__(self, parameters: dict[str, Array]) -> Law:
+        law = self.anchor
+        fields = vars(law) | {name: law._moved(name, x) for name, x in parameters.items()}
         return law._unchecked(*(fields[name] for name in field_names(type(law))))
 
 
@@ -58,10 +50,10 @@ class JointChart(eqx.Module):
     """The joint law depends on the scale of Y, so that is one more parameter."""
 
     marginal: MixtureChart
-    unit: Any
+    unit: Array
 
     @in_default_settings
-    def __call__(self, parameters: tuple[Parameters, Any]) -> JointGH:
+    def __call__(self, parameters: tuple[Parameters, Array]) -> JointGH:
         return JointGH(self.marginal(parameters[0])._rescaled(self.unit * jnp.exp(parameters[1])))
 
 
@@ -79,7 +71,7 @@ def unconstrain(law: Law | Fit, symmetric: bool | None = None) -> tuple[Any, Any
         any scale. Any values give a valid law of the same family, and a GH law comes in the gauge
         of its family's constructor.
     """
-    law = common_float(law_of(law))
+    law = cast(Law, common_float(law_of(law)))
     law._check_proper()
     if isinstance(law, JointGH):
         parameters, chart = unconstrain(law.law, symmetric)
@@ -90,5 +82,5 @@ def unconstrain(law: Law | Fit, symmetric: bool | None = None) -> tuple[Any, Any
         anchor, fixed = family._replace(symmetric=symmetric).locate(law)
         chart = MixtureChart(anchor, jax.tree.map(jnp.asarray, fixed), law._column_names, family)
         return jax.tree.map(jnp.zeros_like, anchor), chart
-    fields = [name for name in field_names(type(law)) if not name.startswith("_")]
+    fields = declared(type(law))
     return {name: jnp.zeros_like(getattr(law, name)) for name in fields}, FieldChart(law)

@@ -1,5 +1,7 @@
 """The parameters of Barndorff-Nielsen and of R's ghyp package."""
 
+from typing import cast
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -56,7 +58,7 @@ def to_alpha_beta(law: GH | Fit) -> dict[str, Numbers]:
         lambda_, alpha, beta, delta and mu. Unless they are traced they are NumPy float64 values,
         because alpha can be very close to |beta|. It is an error if even those cannot hold the law.
     """
-    law = _mixture(law)
+    law = cast(GH, _mixture(law))
     if not isinstance(law, GH):
         raise ValueError(f"this form is for a scalar GH law, got {type(law).__name__}")
     xp = jnp if is_traced(law) else np

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.trees import Tree
 from tailmix.numerics.elementary import epsilon, frozen, largest, polynomial, smallest
 
@@ -65,7 +66,8 @@ def increasing_root(function: Callable[[Array], tuple[Array, ...]], start: Array
             new = jnp.where(trusted, newton, jnp.where(last, x, safe))
             done = state.done | last | ~((new > low) & (new < high))
             size = jnp.where(trusted, size, jnp.inf)
-            return _Search(jnp.where(state.done, x, new), low, high, size, done, state.steps + 1)
+            x = jnp.where(state.done, x, new)
+            return scalars_together(_Search(x, low, high, size, done, state.steps + 1))
 
         wide = jnp.full_like(start, jnp.inf)
         state = _Search(start, -wide, wide, wide, jnp.isnan(start), jnp.zeros((), int))

@@ -120,7 +120,7 @@ def _checked(
     best, has_moments = _solve(law._unnamed(), _tail.unrounded(tail, "tail"), target, measure)
     require(has_moments, f"the law lacks the moments for {measure}")
     require(
-        is_traced(best) or np.isfinite(best.risk),
+        is_traced(best) or np.isfinite(np.asarray(best.risk)),
         "no portfolio has least risk: either leverage lowers the risk without bound, or all assets "
         "have the same mean and the target return is another",
     )

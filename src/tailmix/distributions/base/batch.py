@@ -48,7 +48,14 @@ class Batched(Record):
         return jnp.broadcast_shapes(*shapes)
 
     def broadcast_to(self, batch_shape: Sequence[Any]) -> Self:
-        """The same batch, with every parameter spread over this shape, as `vmap` over it needs."""
+        """The same batch with no shared parameters, as `vmap` or `scan` over it needs.
+
+        Args:
+            batch_shape: A shape that the present one broadcasts to.
+
+        Returns:
+            The batch in which every leaf has all of those axes.
+        """
         leaves, structure = jax.tree.flatten(self)
         pairs = zip(leaves, self._leaf_batches(), strict=True)
         shapes = [(*batch_shape, *np.shape(leaf)[len(own) :]) for leaf, own in pairs]

@@ -10,12 +10,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from tailmix.distributions.base.tails import Tails
 from tailmix.numerics.backend.blocks import in_blocks
 from tailmix.numerics.elementary import frozen
 from tailmix.numerics.line import ray_rule
 
 
-def ranked_probability_score(law: Any, x: Array) -> Array:
+def ranked_probability_score(law: Tails, x: Array) -> Array:
     origin, law = law._centred()
     x, (centre, scale) = x - origin, frozen(law._bulk())
     centre, scale = jnp.broadcast_arrays(centre, scale, jnp.zeros(law.batch_shape, x.dtype))[:2]
@@ -41,7 +42,7 @@ def ranked_probability_score(law: Any, x: Array) -> Array:
     return jnp.where(jnp.isnan(x + score), jnp.nan, jnp.where(diverges, jnp.inf, score))
 
 
-def _scores_at_landmarks(law: Any, centre: Array, scale: Array) -> tuple[Array, Array]:
+def _scores_at_landmarks(law: Tails, centre: Array, scale: Array) -> tuple[Array, Array]:
     """The scores of an outcome at the centre, and of one at zero."""
     outwards, gap = jnp.where(centre >= 0, 1, -1), jnp.abs(centre)
     rays = ray_rule(scale), ray_rule(scale), ray_rule(scale, gap)
@@ -59,6 +60,6 @@ def _scores_at_landmarks(law: Any, centre: Array, scale: Array) -> tuple[Array, 
     return at_centre, at_centre + gap - 2 * towards_zero
 
 
-def _tail(law: Any, start: Array, side: Array, distances: Array) -> Array:
+def _tail(law: Tails, start: Array, side: Array, distances: Array) -> Array:
     """The probability of lying beyond each distance from `start`, on the side of this sign."""
     return jnp.exp(law._log_probability(start + side * distances, side > 0))

@@ -18,16 +18,19 @@ from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.elementary import frozen, largest
 from tailmix.numerics.roots import with_slope
 
+Coordinates = Any
+"""A vector along the last axis or, for a joint law, `Blocks`."""
+
 
 class ExponentialFamily(Law):
     """Coordinates are pytrees. The inner product sums over all their elements."""
 
     @abc.abstractmethod
-    def natural(self) -> Any:
+    def natural(self) -> Coordinates:
         """theta."""
 
     @abc.abstractmethod
-    def expectation(self) -> Any:
+    def expectation(self) -> Coordinates:
         """eta = E[t(X)], the gradient of the log-partition."""
 
     @abc.abstractmethod
@@ -36,22 +39,50 @@ class ExponentialFamily(Law):
 
     @classmethod
     @abc.abstractmethod
-    def sufficient_statistics(cls, x: Any) -> Any:
-        """t(x)."""
+    def sufficient_statistics(cls, x: Numbers) -> Coordinates:
+        """The statistics t(x).
+
+        Args:
+            x: Events of any batch shape.
+
+        Returns:
+            One set of coordinates for each event.
+        """
 
     @classmethod
     @abc.abstractmethod
-    def from_natural(cls, theta: Any) -> Self:
-        """The inverse of `natural`."""
+    def from_natural(cls, theta: Coordinates) -> Self:
+        """The inverse of `natural`.
+
+        Args:
+            theta: Coordinates as `natural` gives them.
+
+        Returns:
+            The law. It is an error if theta is outside the domain.
+        """
 
     @classmethod
     @abc.abstractmethod
-    def from_expectation(cls, eta: Any) -> Self:
-        """The inverse of `expectation`."""
+    def from_expectation(cls, eta: Coordinates) -> Self:
+        """The inverse of `expectation`.
+
+        Args:
+            eta: Coordinates as `expectation` gives them.
+
+        Returns:
+            The law most likely to give these averages.
+        """
 
     @abc.abstractmethod
-    def log_base_measure(self, x: Any) -> Array:
-        """log h(x)."""
+    def log_base_measure(self, x: Numbers) -> Array:
+        """log h(x).
+
+        Args:
+            x: Events of any batch shape.
+
+        Returns:
+            A constant inside the support, and -inf outside it.
+        """
 
     @abc.abstractmethod
     def _typical(self) -> Any:
@@ -71,7 +102,14 @@ class ExponentialFamily(Law):
         return over_batch(lambda law: law._minimal()[0], self)
 
     def with_minimal_natural(self, theta: Array) -> Any:
-        """The inverse of `minimal_natural`, for one law of this type and dimension."""
+        """The inverse of `minimal_natural`.
+
+        Args:
+            theta: One vector of coordinates.
+
+        Returns:
+            A law of this type and dimension.
+        """
         return self._minimal()[1](theta)
 
     @compiled
@@ -98,7 +136,14 @@ class ExponentialFamily(Law):
 
     @compiled
     def renyi_entropy(self, order: Numbers) -> Array:
-        """log(integral of f^order) / (1 - order), for order > 0. It is the entropy at order 1."""
+        """Renyi's entropy, which at order 1 is `entropy`.
+
+        Args:
+            order: Above zero. It broadcasts with the batch.
+
+        Returns:
+            log(integral of f^order) / (1 - order).
+        """
 
         def one(law: ExponentialFamily, order: Array) -> Array:
             value = law._log_power_integral(order)

@@ -1,12 +1,11 @@
 """The probability of an interval under a scalar law, without cancellation."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tailmix.distributions.base.tails import Tails
 from tailmix.numerics.elementary import epsilon, frozen, log_complement
 
 # Gauss-Legendre quadrature of the density serves where the tail changes by less than this log
@@ -17,7 +16,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 _CLEARANCE = 4
 
 
-def log_interval_probability(law: Any, low: Array, high: Array) -> Array:
+def log_interval_probability(law: Tails, low: Array, high: Array) -> Array:
     """log P(low < X <= high)."""
     low, high = jnp.broadcast_arrays(low, high, jnp.zeros(law.batch_shape, low.dtype))[:2]
     origin, centred = law._centred()
@@ -44,7 +43,7 @@ def _both_orders(low: Array, high: Array) -> tuple[Array, Array]:
     return jnp.stack([low, high]), jnp.stack([high, low])
 
 
-def _by_quadrature(law: Any, start: Array, width: Array) -> tuple[Array, Array]:
+def _by_quadrature(law: Tails, start: Array, width: Array) -> tuple[Array, Array]:
     """The log of the density's integral, and whether the density looks smooth at the nodes."""
     nodes, weights = (
         x.astype(width.dtype).reshape(-1, *[1] * width.ndim) for x in (_NODES, _WEIGHTS)

@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.base.batch import Batched, over_stack
+from tailmix.distributions.base.record import declared
+from tailmix.inputs.checks import broadcast_shape, finite
 from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics.backend.blocks import over_lanes
 from tailmix.numerics.backend.placement import jit_on_any_mesh, on_any_mesh
@@ -57,6 +59,15 @@ class Law(Batched):
         """The shape of one draw from one law."""
         return ()
 
+    def _store(self, **values: Numbers) -> None:
+        super()._store(**values)
+        broadcast_shape(**{name: getattr(self, name).shape for name in values})
+
+    def _moved(self, name: str, change: Array) -> Array:
+        """A declared parameter after a change in its own units, which may take any value."""
+        value, is_real = getattr(self, name), declared(type(self))[name]["constraint"] is finite
+        return value + change if is_real else value * jnp.exp(change)
+
     def _read(self, value: Numbers, name: str) -> Any:
         """An argument as numbers, matched by name if the law has names."""
         return as_numbers(value, name)
@@ -70,20 +81,44 @@ class Law(Batched):
 
     @abc.abstractmethod
     def log_prob(self, x: Any) -> Array:
-        """The log density at x."""
+        """The log density.
+
+        Args:
+            x: Events along the last axis, or any array for a scalar law; broadcast with the batch.
+
+        Returns:
+            One value for each event and law, in their broadcast shape. It is -inf outside the
+            support.
+        """
 
     @abc.abstractmethod
     def _draw(self, key: Array, shape: Shape) -> Any:
         """Draws for `shape`, which ends with the batch shape."""
 
     def prob(self, x: Any) -> Array:
-        """The density at x."""
+        """The density.
+
+        Args:
+            x: Events along the last axis, or any array for a scalar law; broadcast with the batch.
+
+        Returns:
+            The exponential of `log_prob`.
+        """
         return jnp.exp(self.log_prob(x))
 
     def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Any:
-        """Independent draws, with shape `shape + batch_shape + event shape`.
+        """Independent draws, with unbiased pathwise gradients in every parameter.
 
-        They carry unbiased pathwise gradients in every parameter.
+        Args:
+            key: A JAX random key.
+            shape: How many to draw from each law: a number or a shape.
+
+        Returns:
+            An array of shape `shape + batch_shape + event_shape`; for a joint law, the pair (x, y).
+
+        Example:
+            >>> tm.GH.normal([0.0, 1.0], 1.0).sample(jax.random.key(0), 5).shape
+            (5, 2)
         """
         lengths = np.ravel(shape).tolist()
         sizes = tuple(n if is_symbolic((n,)) else operator.index(n) for n in lengths)

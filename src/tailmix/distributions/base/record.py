@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 import inspect
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from tailmix.inputs.checks import Constraint
+from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import is_traced
 
@@ -20,6 +23,20 @@ def field_names(kind: type[Any]) -> tuple[str, ...]:
 @functools.cache
 def _field_names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def parameter(constraint: Constraint, argument: str | None = None) -> Any:
+    """Declare a field's constraint, from which its check and its unconstrained form follow.
+
+    `argument` is its name in the constructor, if that is not the field's own.
+    """
+    return eqx.field(metadata={"constraint": constraint, "argument": argument})
+
+
+def declared(kind: type[Any]) -> dict[str, Mapping[str, Any]]:
+    """What `parameter` has declared of each field."""
+    fields = dataclasses.fields(kind)
+    return {field.name: field.metadata for field in fields if "constraint" in field.metadata}
 
 
 class _RecordType(type(eqx.Module)):
@@ -63,6 +80,13 @@ class Record(eqx.Module, metaclass=_RecordType):
         record = object.__new__(cls)
         vars(record).update(zip(field_names(cls), values, strict=True))
         return record._finished()
+
+    def _store(self, **values: Numbers) -> None:
+        """In a constructor: check each value against its declared constraint, and keep it."""
+        declarations = declared(type(self))
+        for name, value in values.items():
+            argument = declarations[name]["argument"] or name
+            setattr(self, name, declarations[name]["constraint"](value, argument))
 
     def _finished(self) -> Self:
         """The last step of building, with or without checks."""

@@ -27,10 +27,16 @@ _NODES, _WEIGHTS = np.concatenate([1 + _NODES, 3 + _NODES]) / 4, np.tile(_WEIGHT
 
 @in_default_settings
 def kl_divergence(one: Law, two: Law) -> Array:
-    """E[log one(X) - log two(X)] for X from `one`, or inf.
+    """The Kullback-Leibler divergence.
 
-    The laws are two mixing laws, two `JointGH`, two `NormalGamma`, or two scalar `GH`. For `GH`
-    this is the divergence of X alone, which is at most that of the joint laws.
+    For `GH` laws this is the divergence of X alone, which is at most that of the joint laws.
+
+    Args:
+        one: A mixing law, a `JointGH`, a `NormalGamma`, a scalar `GH`, or a fit of one.
+        two: A law of the same kind, whose batch broadcasts with the first.
+
+    Returns:
+        E[log one(X) - log two(X)] for X from `one`, or inf.
     """
     one, two = marginal.aligned(one, two)
     scalar = _are_scalar_marginals(one, two)
@@ -39,7 +45,15 @@ def kl_divergence(one: Law, two: Law) -> Array:
 
 @in_default_settings
 def squared_hellinger(one: Law, two: Law) -> Array:
-    """1 - integral of sqrt(one two), for the same pairs of laws as `kl_divergence`."""
+    """The squared Hellinger distance.
+
+    Args:
+        one: A mixing law, a `JointGH`, a `NormalGamma`, a scalar `GH`, or a fit of one.
+        two: A law of the same kind, whose batch broadcasts with the first.
+
+    Returns:
+        1 - integral of sqrt(one two), from 0 to 1.
+    """
     one, two = marginal.aligned(one, two)
     scalar = _are_scalar_marginals(one, two)
     return _batched(one, two, marginal.squared_hellinger if scalar else _hellinger)
@@ -123,7 +137,7 @@ def _kl(one: ExponentialFamily, two: ExponentialFamily) -> Array:
 
 
 def _hellinger(one: ExponentialFamily, two: ExponentialFamily) -> Array:
-    """Equation 15."""
+    """The integral of sqrt(one two) is a ratio of densities, with the law halfway between."""
     segment = _Segment(one, two)
     middle = segment.at(0.5)
     x = frozen(middle._typical())

@@ -28,6 +28,8 @@ Pointwise = Callable[[Array], Array]
 
 
 class Estimate(NamedTuple):
+    """A Monte Carlo estimate, with its standard error."""
+
     value: Array
     standard_error: Array
 
@@ -97,7 +99,17 @@ def squared_hellinger(one: GH, two: GH) -> Array:
 def monte_carlo_kl(
     one: NormalMixture, two: NormalMixture, key: Array, draws: int = 100_000
 ) -> Estimate:
-    """The KL divergence between two GH laws of any dimension, with its standard error."""
+    """The KL divergence of two GH laws of any dimension, by simulation.
+
+    Args:
+        one: A GH law or a fit.
+        two: A law of the same kind, whose batch broadcasts with the first.
+        key: A JAX random key.
+        draws: How many points to draw, half from each law.
+
+    Returns:
+        The estimate and its standard error.
+    """
     return _monte_carlo(*_checked(one, two, draws), key, draws, _kl_share)
 
 
@@ -105,7 +117,17 @@ def monte_carlo_kl(
 def monte_carlo_squared_hellinger(
     one: NormalMixture, two: NormalMixture, key: Array, draws: int = 100_000
 ) -> Estimate:
-    """The squared Hellinger distance between two GH laws, with its standard error."""
+    """The squared Hellinger distance of two GH laws of any dimension, by simulation.
+
+    Args:
+        one: A GH law or a fit.
+        two: A law of the same kind, whose batch broadcasts with the first.
+        key: A JAX random key.
+        draws: How many points to draw, half from each law.
+
+    Returns:
+        The estimate and its standard error.
+    """
     return _monte_carlo(*_checked(one, two, draws), key, draws, _hellinger_share)
 
 

@@ -1,4 +1,4 @@
-"""The six blocks of the joint law's coordinates, and the normal part of equation 14."""
+"""The six blocks of the joint law's coordinates, and the normal part as a function of them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from tailmix.numerics.linalg import outer
 
 
 class Blocks(NamedTuple):
-    """One value for each statistic of equation 10: log y, 1 / y, y, x, x / y and x x' / y."""
+    """One value for each statistic: log y, 1 / y, y, x, x / y and x x' / y."""
 
     log_y: Array
     inv_y: Array
@@ -31,7 +31,7 @@ def expectation_blocks(
     sigma: Array,
     outer: Callable[[Array, Array], Array] = outer,
 ) -> Blocks:
-    """Equation 13 for one law, given the expectation coordinates of its mixing law."""
+    """The means of the statistics under one law, given those of its mixing law."""
     eta1, eta2, eta3 = mixing
 
     def times(mean: Array, factor: Array) -> Array:
@@ -49,10 +49,10 @@ def normal_part(
     centred: Any = False,
     outer: Callable[[Array, Array], Array] = outer,
 ) -> tuple[Array, Array, Array]:
-    """Equation 14: (mu, gamma, Sigma) for one eta. The flags hold gamma or mu at zero."""
-    _, eta2, eta3, eta4, eta5, eta6 = eta
-    gamma = jnp.where(centred, eta4 / eta3, (eta5 - eta2 * eta4) / (1 - eta2 * eta3))
+    """The most likely (mu, gamma, Sigma) for one eta. The flags hold gamma or mu at zero."""
+    _, inv_y, y, x, x_over_y, xx_over_y = eta
+    gamma = jnp.where(centred, x / y, (x_over_y - inv_y * x) / (1 - inv_y * y))
     gamma = jnp.where(symmetric, 0, gamma)
-    mu = jnp.where(centred, 0, (eta5 - gamma) / eta2)
-    sigma = eta6 - outer(eta5, mu) - outer(mu, eta5) + eta2 * outer(mu, mu)
-    return mu, gamma, sigma - eta3 * outer(gamma, gamma)
+    mu = jnp.where(centred, 0, (x_over_y - gamma) / inv_y)
+    about_mu = xx_over_y - outer(x_over_y, mu) - outer(mu, x_over_y) + inv_y * outer(mu, mu)
+    return mu, gamma, about_mu - y * outer(gamma, gamma)

@@ -1,4 +1,4 @@
-"""Equation 4, the GH density, in a form without cancellation.
+"""The GH density, in a form without cancellation.
 
 The marginal density is the joint density at c, the posterior peak of log Y, times the width of
 that peak. The large terms are then a normal exponent and a fall of the mixing density from its own
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tailmix.numerics.backend.jet import Jet
-from tailmix.numerics.backend.kernels import stored
+from tailmix.numerics.backend.kernels import scalars_together, stored
 from tailmix.numerics.bessel.stirling import log_gamma_ratio
 from tailmix.numerics.elementary import frozen, largest, log1p_square, smallest, tangent_only
 from tailmix.numerics.gig.integral import converges, log_height, peak, width_jet
@@ -89,6 +89,7 @@ def log_density(
     down = lax.rsqrt(up)
     prior = prior._replace(a=prior.a * up, b=prior.b * down**2, peak=prior.peak * down**2)
     white, skew = white[..., 0] * down, skew[..., 0] * (up * down)
+    prior, white, skew = scalars_together((prior, white, skew))
     return marginalise(prior, white[None], skew[None], 1, 0, 0).log_density
 
 

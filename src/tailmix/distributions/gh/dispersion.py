@@ -51,40 +51,98 @@ class Dispersion(Batched):
 
     @abc.abstractmethod
     def whiten(self, vectors: Array) -> Array:
-        """A linear map to vectors, perhaps longer, whose squared length is x' Sigma^-1 x."""
+        """A linear map that removes the dispersion.
+
+        Args:
+            vectors: Shape (..., d).
+
+        Returns:
+            Vectors, perhaps longer, whose squared length is x' Sigma^-1 x.
+        """
 
     @abc.abstractmethod
     def draw(self, key: Array, shape: Shape) -> Array:
-        """Draws from N(0, Sigma)."""
+        """Draws from N(0, Sigma).
+
+        Args:
+            key: A JAX random key.
+            shape: A shape that ends with the batch shape.
+
+        Returns:
+            Shape `shape + (d,)`.
+        """
 
     @abc.abstractmethod
     def times(self, vectors: Array) -> Array:
-        """Sigma x."""
+        """The product with vectors.
+
+        Args:
+            vectors: Shape (..., d).
+
+        Returns:
+            Sigma x.
+        """
 
     @abc.abstractmethod
     def scaled(self, factor: Array) -> "Array | Dispersion":
-        """factor Sigma, as a law stores it."""
+        """A multiple.
+
+        Args:
+            factor: An array that broadcasts with the batch.
+
+        Returns:
+            factor Sigma, as a law stores it.
+        """
 
     @abc.abstractmethod
     def select(self, keep: np.ndarray) -> "Array | Dispersion":
-        """Some rows and the same columns, as a law stores them."""
+        """Some rows and the same columns.
+
+        Args:
+            keep: An array of their positions.
+
+        Returns:
+            The smaller dispersion, as a law stores it.
+        """
 
     def factor(self) -> Array:
         """The lower triangular L with L L' = Sigma."""
         return cholesky(self.dense())
 
     def quadratic_form(self, vectors: Array) -> Array:
-        """x' Sigma x."""
+        """The variance along vectors.
+
+        Args:
+            vectors: Shape (..., d).
+
+        Returns:
+            x' Sigma x, of shape (...).
+        """
         return (vectors * self.times(vectors)).sum(-1)
 
     def transformed(self, matrix: Array) -> "Array | Dispersion":
-        """matrix Sigma matrix', as a law stores it."""
+        """The dispersion of a linear map of the vector.
+
+        Args:
+            matrix: Shape (m, d).
+
+        Returns:
+            matrix Sigma matrix', as a law stores it.
+        """
         return _symmetrised(matmul(matrix, jax.vmap(self.times, out_axes=-1)(matrix)))
 
     def conditioned(
         self, given: np.ndarray, rest: np.ndarray
     ) -> "tuple[Array, Array | Dispersion]":
-        """The slopes of coordinates `rest` on the whitened ones `given`, and what they leave."""
+        """The regression of some coordinates on the others.
+
+        Args:
+            given: An array of the positions that are known.
+            rest: The other positions.
+
+        Returns:
+            The slopes on the whitened given coordinates, and the dispersion that they leave.
+        """
         sigma, whiten = self.dense(), structure(self.select(given)).whiten
         slopes = jax.vmap(whiten, -2, -2)(sigma[..., rest[:, None], given])
         return slopes, sigma[..., rest[:, None], rest] - matmul(slopes, slopes.mT)
@@ -139,6 +197,9 @@ class Cholesky(_Triangular):
     """lower @ lower', for a lower triangular matrix with no zero on its diagonal.
 
     The product is never factored again, so an ill-conditioned factor keeps its accuracy.
+
+    Args:
+        lower: Shape (..., d, d).
     """
 
     lower: Array
@@ -184,7 +245,12 @@ class Cholesky(_Triangular):
 
 
 class LowRank(Dispersion):
-    """loadings @ loadings' + diag(variances), at O(d k) a point and with no d x d matrix."""
+    """loadings @ loadings' + diag(variances), at O(d k) a point and with no d x d matrix.
+
+    Args:
+        loadings: Shape (..., d, k).
+        variances: Shape (..., d), above zero.
+    """
 
     loadings: Array
     variances: Array
@@ -223,8 +289,8 @@ class LowRank(Dispersion):
         return jnp.log(jnp.where(self.variances > 0, self.variances, jnp.nan)).sum(-1) + factors
 
     def whiten(self, vectors: Array) -> Array:
-        """The noise and the factors that best explain x. Unlike the Woodbury identity, their
-        squares add up without cancellation."""
+        # These are the noise and the factors that best explain x. Unlike the terms of the Woodbury
+        # identity, their squares add up without cancellation.
         unit, variance = self.standardised()
         vectors = vectors / jnp.sqrt(self.variances)
         factors = matvec(matmul(variance, unit.mT), vectors)
@@ -247,7 +313,11 @@ class LowRank(Dispersion):
 
 
 class Diagonal(LowRank):
-    """diag(variances): the case of no factors."""
+    """diag(variances): the case of no factors.
+
+    Args:
+        variances: Shape (..., d), above zero.
+    """
 
     def __init__(self, variances: Numbers) -> None:
         variances = jnp.atleast_1d(positive(variances, "variances"))

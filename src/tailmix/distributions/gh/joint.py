@@ -1,4 +1,4 @@
-"""The joint law of (X, Y) as an exponential family: equations 2 and 10 to 14."""
+"""The joint law of (X, Y) as an exponential family."""
 
 import math
 from collections.abc import Callable
@@ -30,6 +30,9 @@ class JointGH(ExponentialFamily):
     """The law of the pair (X, Y), where X has the GH law `law` and Y is its mixing variable.
 
     Unlike the law of X, it depends on the gauge. Coordinates are `Blocks`.
+
+    Args:
+        law: A GH law other than the normal one, or a fit.
     """
 
     law: Any
@@ -59,11 +62,26 @@ class JointGH(ExponentialFamily):
         return self.law
 
     def posterior(self, x: Numbers) -> GIG:
-        """The law of Y given X = x."""
+        """The law of Y given X = x.
+
+        Args:
+            x: Events along the last axis, or any array for a scalar law; broadcast with the batch.
+
+        Returns:
+            A `GIG` with one law for each event.
+        """
         return self.law.posterior(x)
 
     def log_prob(self, x: Any, y: Numbers = None) -> Array:
-        """The log density at (x, y), given as two arguments or as one pair."""
+        """The log density of X and Y together.
+
+        Args:
+            x: Events of X or, without `y`, the pair (x, y).
+            y: Values of Y.
+
+        Returns:
+            One value for each pair and law, in their broadcast shape.
+        """
         return self._log_prob(*(x if y is None else (x, y)))
 
     @compiled
@@ -79,13 +97,27 @@ class JointGH(ExponentialFamily):
         return self.law._draw_with_mixing(key, shape)
 
     def log_base_measure(self, x: Any) -> Array:
-        """-d/2 log(2 pi) where y > 0, for the pair x."""
+        """log h(x, y).
+
+        Args:
+            x: The pair (x, y). Its first part is a vector if it has more axes than y.
+
+        Returns:
+            -d / 2 log(2 pi) where y > 0, and -inf elsewhere.
+        """
         y = as_numbers(x[1], "y")
         return jnp.where(y > 0, -self.law.dimension / 2 * math.log(2 * math.pi), -jnp.inf)
 
     @classmethod
     def sufficient_statistics(cls, x: Any) -> Blocks:
-        """Equation 10, for the pair x. Its first part is a vector if it has more axes than y."""
+        """The statistics t(x, y).
+
+        Args:
+            x: The pair (x, y). Its first part is a vector if it has more axes than y.
+
+        Returns:
+            log y, 1 / y, y, x, x / y and x x' / y.
+        """
         x, y = common_float((as_numbers(x[0], "x"), as_numbers(x[1], "y")))
         if y.shape not in (x.shape, x.shape[:-1]):
             raise ValueError(
@@ -105,7 +137,9 @@ class JointGH(ExponentialFamily):
 
     @compiled
     def natural(self) -> Blocks:
-        """Equation 11."""
+        """With P = Sigma^-1: (p - 1 - d / 2, -(b + mu' P mu) / 2, -(a + gamma' P gamma) / 2,
+        P gamma, P mu, -P / 2).
+        """
 
         def one(joint: JointGH) -> Blocks:
             (mu, gamma, sigma), (p, a, b) = joint._normal(), joint.law.mixing._gig()
@@ -121,7 +155,7 @@ class JointGH(ExponentialFamily):
 
     @compiled
     def expectation(self) -> Blocks:
-        """Equation 13. An entry is infinite where E[Y] or E[1 / Y] is."""
+        """The means of the statistics. An entry is infinite where E[Y] or E[1 / Y] is."""
 
         def one(joint: JointGH) -> Blocks:
             (mu, gamma, sigma), mixing = joint._normal(), joint.law.mixing.expectation()
@@ -131,7 +165,7 @@ class JointGH(ExponentialFamily):
 
     @compiled
     def log_partition(self) -> Array:
-        """Equation 12."""
+        """log|Sigma| / 2 + mu' Sigma^-1 gamma, plus the log-partition of the mixing law."""
         law = self.law
         tilt = (law._whiten(law.mu) * law._whiten(law.gamma)).sum(-1)
         return law._log_det() / 2 + law.mixing.log_partition() + tilt
@@ -158,7 +192,15 @@ class JointGH(ExponentialFamily):
 
     @classmethod
     def from_expectation(cls, eta: Blocks, mixing: type[GIGFamily] = GIG) -> Self:
-        """Equation 14: the law most likely to give these averages, with this type of mixing law."""
+        """The law most likely to give some averages. This inverts `expectation`.
+
+        Args:
+            eta: The means of the six statistics.
+            mixing: The type of the mixing law.
+
+        Returns:
+            The joint law.
+        """
         eta, scalar = _as_vectors(eta, "eta")
         law = mixing.from_expectation(eta.mixing())
         solve = jnp.vectorize(

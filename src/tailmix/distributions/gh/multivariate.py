@@ -34,17 +34,22 @@ from tailmix.numerics.backend.tracing import is_traced, require_concrete
 from tailmix.numerics.elementary import epsilon, frozen, largest, smallest
 from tailmix.numerics.linalg import diagonal, matvec, outer
 
-Coordinates = int | str | Sequence[int] | Sequence[str]
+Indices = int | str | Sequence[int] | Sequence[str]
 
 
 class MultivariateGH(NormalMixture):
     """X = mu + gamma Y + sqrt(Y) L Z, with L L' = dispersion. Events lie along the last axis.
 
-    `dispersion` is a matrix, a `Cholesky`, a `Diagonal` or a `LowRank`. `gamma=None` makes the law
-    symmetric for good, while zeros, or one scalar zero, are values that can be trained.
-
     A law that is fitted to named columns, or built from named parameters, keeps the names as
     `columns`. Frames, Series and dicts are then matched to it by name, and arrays by position.
+
+    Args:
+        mu: The location, of shape (..., d).
+        gamma: The skewness parameter, of shape (..., d). None makes the law symmetric for good,
+            while zeros, or one scalar zero, are values that can be trained.
+        dispersion: A positive definite matrix of shape (..., d, d), a `Cholesky`, a `Diagonal` or a
+            `LowRank`.
+        mixing: The law of Y, such as a `GIG`.
     """
 
     _names: Names
@@ -119,7 +124,7 @@ class MultivariateGH(NormalMixture):
 
     @compiled
     def covariance(self) -> Array:
-        """Equation 8. An entry that diverges is infinite, or NaN if it has no sign."""
+        """E[Y] Sigma + Var[Y] gamma gamma'. A divergent entry is inf, or NaN if unsigned."""
         mean, variance = (self._per_event(x, 2) for x in self.mixing._cumulants(2))
         skew, power = outer(self.gamma, self.gamma), self._tail_power()
         exists = self._has_moment(power[..., None] + power[..., None, :], 2)
@@ -141,7 +146,19 @@ class MultivariateGH(NormalMixture):
         )
 
     def project(self, weights: Numbers) -> GH:
-        """The scalar law of weights' X, such as the return of a portfolio."""
+        """The law of a weighted sum, such as the return of a portfolio.
+
+        Args:
+            weights: Shape (..., d), or a dict or Series in which an absent name has weight zero.
+
+        Returns:
+            The scalar law of weights' X.
+
+        Example:
+            >>> law = tm.MultivariateGH.normal({"bond": 1.0, "gold": 3.0}, tm.Diagonal([1.0, 1.0]))
+            >>> print(law.project({"gold": 0.5}).mean())
+            1.5
+        """
         weights = finite(matched(self._names, weights, "weights", absent=0), "weights")
         self._check_events(weights, "weights")
         if not is_traced(weights):
@@ -154,7 +171,15 @@ class MultivariateGH(NormalMixture):
         return GH._unchecked(mu, None if self.symmetric else gamma, dispersion, self.mixing)
 
     def affine(self, matrix: Numbers, shift: Numbers = 0.0) -> Self:
-        """The law of matrix @ X + shift, for a matrix of shape (m, d) and rank m."""
+        """A linear map and a shift.
+
+        Args:
+            matrix: Shape (m, d), of rank m. The index of a pandas frame names the new coordinates.
+            shift: A number, or shape (m,).
+
+        Returns:
+            The law of matrix @ X + shift.
+        """
         names = Names(row_labels(matrix))
         matrix = finite(matched(self._names, matrix, "matrix", absent=0), "matrix")
         shift = finite(matched(names, shift, "shift", absent=0), "shift")
@@ -173,7 +198,7 @@ class MultivariateGH(NormalMixture):
         dispersion = structure(self.dispersion).transformed(matrix)
         return self._unchecked(mu, gamma, dispersion, self.mixing, names=names)
 
-    def marginal(self, indices: Coordinates) -> "GH | MultivariateGH":
+    def marginal(self, indices: Indices) -> "GH | MultivariateGH":
         """The law of some coordinates.
 
         Args:
@@ -204,7 +229,7 @@ class MultivariateGH(NormalMixture):
     def _names_at(self, places: np.ndarray) -> Names:
         return self._names.map(lambda columns: tuple(columns[place] for place in places))
 
-    def conditional(self, indices: Coordinates | Mapping[str, Any], values: Numbers = None) -> Self:
+    def conditional(self, indices: Indices | Mapping[str, Any], values: Numbers = None) -> Self:
         """The law of the other coordinates, given the values of some.
 
         Args:
@@ -222,7 +247,7 @@ class MultivariateGH(NormalMixture):
         given = self._indices(indices)
         if len(given) == self.dimension:
             raise ValueError("indices must leave at least one coordinate")
-        if np.ndim(indices) == 0:
+        if isinstance(indices, int | str | np.integer):
             values = finite(values, "values")[..., None]
         else:
             values = finite(matched(self._names_at(given), values, "values"), "values")

@@ -37,7 +37,7 @@ class NormalMixture(Law):
 
     mu: Array
     _gamma: Array | None  # None in a symmetric law
-    dispersion: Any
+    dispersion: Any  # an array, or a Dispersion
     mixing: Mixing
     _event_rank: ClassVar[int]
 
@@ -67,38 +67,101 @@ class NormalMixture(Law):
 
     @classmethod
     def nig(cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, shape: Numbers) -> Self:
-        """The normal-inverse Gaussian law, with E[Y] = 1 and Var Y = 1 / shape."""
+        """The normal-inverse Gaussian law, with E[Y] = 1 and Var Y = 1 / shape.
+
+        Args:
+            mu: The location: any shape for `GH`, and (..., d) for `MultivariateGH`.
+            gamma: The skewness parameter, shaped like `mu`; or None for a symmetric law.
+            dispersion: Positive: the squared scale of the normal part, or a matrix of shape (...,
+                d, d).
+            shape: Above zero. The larger it is, the closer the tails are to normal.
+
+        Returns:
+            A law of this class, whose batch shape is that of the arguments.
+        """
         return cls(mu, gamma, dispersion, InverseGaussian(1.0, shape))
 
     @classmethod
     def variance_gamma(
         cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, shape: Numbers
     ) -> Self:
-        """The variance gamma law, with E[Y] = 1 and Var Y = 1 / shape."""
+        """The variance gamma law, with E[Y] = 1 and Var Y = 1 / shape.
+
+        Args:
+            mu: The location: any shape for `GH`, and (..., d) for `MultivariateGH`.
+            gamma: The skewness parameter, shaped like `mu`; or None for a symmetric law.
+            dispersion: Positive: the squared scale of the normal part, or a matrix of shape (...,
+                d, d).
+            shape: Above zero. The larger it is, the closer the tails are to normal.
+
+        Returns:
+            A law of this class, whose batch shape is that of the arguments.
+        """
         return cls(mu, gamma, dispersion, Gamma(shape, shape))
 
     @classmethod
     def skew_t(cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, dof: Numbers) -> Self:
-        """The skew-t law: p = -dof / 2, a = 0 and b = dof."""
+        """The skew-t law: p = -dof / 2, a = 0 and b = dof.
+
+        Args:
+            mu: The location: any shape for `GH`, and (..., d) for `MultivariateGH`.
+            gamma: The skewness parameter, shaped like `mu`; or None for a symmetric law.
+            dispersion: Positive: the squared scale of the normal part, or a matrix of shape (...,
+                d, d).
+            dof: The degrees of freedom, above zero.
+
+        Returns:
+            A law of this class, whose batch shape is that of the arguments.
+        """
         half = positive(dof, "dof") / 2
         return cls(mu, gamma, dispersion, InverseGamma._unchecked(half, half))
 
     @classmethod
     def student_t(cls, mu: Numbers, dispersion: Numbers, dof: Numbers) -> Self:
-        """Student's t law. `dispersion` is the squared scale, or the scale matrix."""
+        """Student's t law.
+
+        Args:
+            mu: The location: any shape for `GH`, and (..., d) for `MultivariateGH`.
+            dispersion: Positive: the squared scale of the normal part, or a matrix of shape (...,
+                d, d).
+            dof: The degrees of freedom, above zero.
+
+        Returns:
+            A law of this class, whose batch shape is that of the arguments.
+        """
         return cls.skew_t(mu, None, dispersion, dof)
 
     @classmethod
     def hyperbolic(
         cls, mu: Numbers, gamma: Numbers, dispersion: Numbers, a: Numbers, b: Numbers
     ) -> Self:
-        """The hyperbolic law: p = (d + 1) / 2."""
+        """The hyperbolic law: p = (d + 1) / 2.
+
+        Args:
+            mu: The location: any shape for `GH`, and (..., d) for `MultivariateGH`.
+            gamma: The skewness parameter, shaped like `mu`; or None for a symmetric law.
+            dispersion: Positive: the squared scale of the normal part, or a matrix of shape (...,
+                d, d).
+            a: The rate of Y in the mixing density, above zero.
+            b: The rate of 1 / Y, not negative.
+
+        Returns:
+            A law of this class, whose batch shape is that of the arguments.
+        """
         d = cls(mu, gamma, dispersion, PointMass()).dimension
         return cls(mu, gamma, dispersion, FixedOrderGIG((d + 1) / 2, a, b))
 
     @classmethod
     def normal(cls, mu: Numbers, dispersion: Numbers) -> Self:
-        """The normal limit, with this mean and (co)variance."""
+        """The normal law, which is the limit of a constant Y.
+
+        Args:
+            mu: The location: any shape for `GH`, and (..., d) for `MultivariateGH`.
+            dispersion: The variance, or the covariance matrix of shape (..., d, d).
+
+        Returns:
+            A law of this class, whose batch shape is that of the arguments.
+        """
         return cls(mu, None, dispersion, PointMass())
 
     @classmethod
@@ -111,7 +174,20 @@ class NormalMixture(Law):
         delta: Numbers,
         omega: Numbers,
     ) -> Self:
-        """The law with a = omega / delta and b = omega delta."""
+        """The law with a = omega / delta and b = omega delta.
+
+        Args:
+            mu: The location: any shape for `GH`, and (..., d) for `MultivariateGH`.
+            gamma: The skewness parameter, shaped like `mu`; or None for a symmetric law.
+            dispersion: Positive: the squared scale of the normal part, or a matrix of shape (...,
+                d, d).
+            p: The order of the GIG law.
+            delta: The scale of Y, above zero.
+            omega: The concentration of Y, above zero.
+
+        Returns:
+            A law of this class, whose batch shape is that of the arguments.
+        """
         return cls(mu, gamma, dispersion, GIG.from_delta_omega(p, delta, omega))
 
     @property
@@ -146,6 +222,7 @@ class NormalMixture(Law):
 
     @property
     def dimension(self) -> int:
+        """The number of coordinates; 1 for a scalar law."""
         return math.prod(self.event_shape)
 
     def _leaf_ranks(self) -> list[int]:
@@ -186,7 +263,14 @@ class NormalMixture(Law):
 
     @compiled
     def posterior(self, x: Numbers) -> Any:
-        """The law of Y given X = x: a `GIG`, unless the law is normal."""
+        """The law of Y given X = x.
+
+        Args:
+            x: Events along the last axis, or any array for a scalar law; broadcast with the batch.
+
+        Returns:
+            A `GIG` with one law for each event, or the point mass of a normal law.
+        """
         self._check_events(x, "x")
         if isinstance(self.mixing, PointMass):
             shape = x.shape[: x.ndim - self._event_rank]
@@ -233,18 +317,39 @@ class NormalMixture(Law):
 
     @compiled
     def log_mgf(self, t: Numbers) -> Array:
-        """log E[exp(t' X)], or inf."""
+        """The cumulant generating function.
+
+        Args:
+            t: Vectors along the last axis, or any array for a scalar law; broadcast with the batch.
+
+        Returns:
+            log E[exp(t' X)], or inf.
+        """
         self._check_events(t, "t")
         mu, gamma, dispersion = self._along(t)
         return mu + self.mixing.log_mgf(gamma + dispersion / 2)
 
     def mgf(self, t: Numbers) -> Array:
-        """E[exp(t' X)], or inf."""
+        """The moment generating function.
+
+        Args:
+            t: Vectors along the last axis, or any array for a scalar law; broadcast with the batch.
+
+        Returns:
+            E[exp(t' X)], or inf.
+        """
         return jnp.exp(self.log_mgf(t))
 
     @compiled
     def characteristic_function(self, t: Numbers) -> Array:
-        """E[exp(i t' X)]."""
+        """The Fourier transform of the density.
+
+        Args:
+            t: Vectors along the last axis, or any array for a scalar law; broadcast with the batch.
+
+        Returns:
+            The complex E[exp(i t' X)].
+        """
         self._check_events(t, "t")
         mu, gamma, dispersion = self._along(t)
         return jnp.exp(1j * mu) * self.mixing._transform(1j * gamma - dispersion / 2)
@@ -280,7 +385,7 @@ class NormalMixture(Law):
         return jax.tree.map(lambda x: self._per_event(x, rank), self.mixing)._has_moment(power)
 
     def _cumulants(self, degree: int, unit: bool = False) -> list[Array]:
-        """Equations 8 and 9: the cumulant function of X is that of Y at gamma t + Sigma t^2 / 2.
+        """The cumulant function of X is that of Y at gamma t + Sigma t^2 / 2.
 
         `unit` scales each coordinate to order one, so that its fourth power fits the type.
         """
@@ -330,7 +435,14 @@ class NormalMixture(Law):
         return jnp.where(self._has_moment(4 * self._tail_power()), fourth / second**2, diverging)
 
     def rescale_mixing(self, factor: Numbers) -> Self:
-        """Equation 7: the same law of X, written with factor * Y as the mixing variable."""
+        """The same law of X, written with factor * Y as the mixing variable.
+
+        Args:
+            factor: Above zero. It broadcasts with the batch.
+
+        Returns:
+            The law with gamma and the dispersion divided by the factor.
+        """
         return self._rescaled(positive(factor, "factor"))
 
     def _rescaled(self, factor: Array) -> Self:
@@ -341,9 +453,13 @@ class NormalMixture(Law):
     def in_gauge(self, gauge: Gauge) -> Self:
         """The same law of X, with the scale of Y fixed by a convention.
 
-        "mean": E[Y] = 1. "delta": a = b. "b": b = 1. "det": |Sigma| = 1. "peak": log Y has its
-        mode at zero, which every law allows; it means b = dof for t laws and E[Y] = 1 for gamma
-        mixing.
+        Args:
+            gauge: "mean" for E[Y] = 1, "delta" for a = b, "b" for b = 1, or "det" for |Sigma| = 1.
+                "peak" puts the mode of log Y at zero, which every law allows; it means b = dof for
+                t laws, and E[Y] = 1 for gamma mixing.
+
+        Returns:
+            The law with other parameters. It is an error if the gauge does not exist for it.
         """
         factor = self._gauge_factor(check_gauge(gauge))
         require(factor > 0, f"gauge {gauge!r} does not exist for the mixing law {self.mixing}")

@@ -16,9 +16,17 @@ from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.base import Mixing, PointMass
 from tailmix.inputs.checks import finite, positive, require, tail_share
 from tailmix.inputs.numbers import Numbers
-from tailmix.numerics.backend.kernels import together
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.shapes import Shape
-from tailmix.numerics.elementary import frozen, largest, log_complement, log_tail, smallest
+from tailmix.numerics.elementary import (
+    asinh,
+    frozen,
+    largest,
+    log_complement,
+    log_tail,
+    sinh,
+    smallest,
+)
 from tailmix.numerics.gig.integral import INVERSE, log_height, log_width, peak, width_jet
 from tailmix.numerics.line import entropy_of
 from tailmix.numerics.roots import increasing_root, upper_normal_score, with_slope
@@ -30,7 +38,19 @@ from tailmix.numerics.tails.student_tail import student_log_odds, student_quanti
 class GH(NormalMixture, ScalarLaw):
     """X = mu + gamma Y + sqrt(dispersion Y) Z, with Y from `mixing` and Z standard normal.
 
-    `gamma=None` makes the law symmetric for good, while a zero is a value that can be trained.
+    The parameters broadcast against each other to give the batch shape.
+
+    Args:
+        mu: The location.
+        gamma: The skewness parameter. None makes the law symmetric for good, while a zero is a
+            value that can be trained.
+        dispersion: The squared scale of the normal part, above zero.
+        mixing: The law of Y, such as a `GIG`.
+
+    Example:
+        >>> law = tm.GH(0.0, 0.5, 1.0, tm.Gamma(shape=2.0, rate=1.0))
+        >>> print(f"{law.mean():.1f} {law.variance():.1f}")
+        1.0 2.5
     """
 
     _event_rank: ClassVar[int] = 0
@@ -49,7 +69,15 @@ class GH(NormalMixture, ScalarLaw):
         return self.variance()
 
     def affine(self, scale: Numbers, shift: Numbers = 0.0) -> Self:
-        """The law of scale X + shift."""
+        """A change of location and scale.
+
+        Args:
+            scale: Any number but zero, or an array that broadcasts with the batch.
+            shift: A number, or such an array.
+
+        Returns:
+            The law of scale X + shift.
+        """
         scale, shift = finite(scale, "scale"), finite(shift, "shift")
         require(scale != 0, "scale must not be zero")
         mu, gamma = scale * self.mu + shift, self._mapped_gamma(lambda gamma: scale * gamma)
@@ -143,7 +171,7 @@ class GH(NormalMixture, ScalarLaw):
         root = jnp.sqrt(ratio)
         drift, m = jnp.where(has_mean | (k < 0), k * root, -1), x / unit / root
         sign = jnp.where(has_mean & (m < divide(g, drift)), -1, 1)
-        beyond = log_upper_integral(*together((g, sign * drift, sign * m), up_to=1))
+        beyond = log_upper_integral(*scalars_together((g, sign * drift, sign * m)))
         beyond = jnp.where(sign < 0, log_complement(jnp.where(sign < 0, beyond, -1)), beyond)
         mean_beyond = mean * jnp.exp(beyond - log_q)
 
@@ -201,17 +229,21 @@ class GH(NormalMixture, ScalarLaw):
         p, a, b = self.mixing._gig()
         g, edge = self._gig_mixing()._of_log(), math.log(largest(k)) - 4
 
+        gig = p, a * c, b / c
+        gig, g, k = scalars_together((gig, g, k))
+
         def excess(t: Array) -> tuple[Array, Array]:
             """Nearly linear in t = asinh(m) for exponential tails, and concave for power laws."""
-            m = jnp.sinh(jnp.clip(t, -edge, edge))
+            m = sinh(jnp.clip(t, -edge, edge))
             tail = log_tail(mixture_log_odds(g, k, m), upper)
-            density = log_density((p, a * c, b / c), -g.level, m[..., None], k[..., None], 1)
+            density = log_density(gig, -g.level, m[..., None], k[..., None], 1)
             slope = -jnp.exp(density - tail + jnp.logaddexp(t, -t)) / (2 * tail)
-            return jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(tail / log_q)), slope
+            value = jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(tail / log_q))
+            return scalars_together((value, slope))
 
-        t = increasing_root(excess, jnp.arcsinh(k + score * spread(g, k)))
+        t = increasing_root(excess, asinh(k + score * spread(g, k)))
         beyond = jnp.copysign(jnp.inf, frozen(t))
-        return self.mu + unit * jnp.where(jnp.abs(t) > edge - 1e-3, beyond, jnp.sinh(t))
+        return self.mu + unit * jnp.where(jnp.abs(t) > edge - 1e-3, beyond, sinh(t))
 
     def _centred(self) -> tuple[Array, Self]:
         # One law for all the locations of a batch can then share its tables.

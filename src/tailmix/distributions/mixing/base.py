@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.base.law import compiled
+from tailmix.distributions.base.record import parameter
 from tailmix.distributions.base.scalar import ScalarLaw
 from tailmix.inputs.checks import positive
 from tailmix.inputs.numbers import Numbers
@@ -40,19 +41,40 @@ class Mixing(ScalarLaw):
 
     @abc.abstractmethod
     def log_mgf(self, t: Numbers) -> Array:
-        """log E[exp(t Y)], or inf."""
+        """The cumulant generating function.
+
+        Args:
+            t: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            log E[exp(t Y)], or inf.
+        """
 
     @abc.abstractmethod
     def _transform(self, w: Array) -> Array:
         """E[exp(w Y)] for complex w with Re w <= 0."""
 
     def mgf(self, t: Numbers) -> Array:
-        """E[exp(t Y)], or inf."""
+        """The moment generating function.
+
+        Args:
+            t: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            E[exp(t Y)], or inf.
+        """
         return jnp.exp(self.log_mgf(t))
 
     @compiled
     def characteristic_function(self, t: Numbers) -> Array:
-        """E[exp(i t Y)]."""
+        """The Fourier transform of the density.
+
+        Args:
+            t: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            The complex E[exp(i t Y)].
+        """
         return self._transform(1j * t)
 
     def _support(self) -> tuple[float, Array]:
@@ -102,19 +124,25 @@ class Mixing(ScalarLaw):
 
 
 class PointMass(Mixing):
-    """Y = value: the limit a, b -> inf, in which a GH law is normal."""
+    """Y = value: the limit a, b -> inf, in which a GH law is normal.
 
-    value: Array
+    Args:
+        value: The constant, above zero.
+    """
+
+    value: Array = parameter(positive)
 
     def __init__(self, value: Numbers = 1.0) -> None:
-        self.value = positive(value, "value")
+        self._store(value=value)
 
     @property
     def p(self) -> Array:
+        """Zero."""
         return jnp.zeros_like(self.value)
 
     @property
     def a(self) -> Array:
+        """Infinite, as is b."""
         return jnp.full_like(self.value, jnp.inf)
 
     b = a
@@ -124,7 +152,14 @@ class PointMass(Mixing):
 
     @compiled
     def log_prob(self, x: Numbers) -> Array:
-        """The log of the probability mass at x."""
+        """The log of the probability mass.
+
+        Args:
+            x: Points of any shape that broadcasts with the batch.
+
+        Returns:
+            Zero at the value, and -inf elsewhere.
+        """
         return jnp.log((x == self.value).astype(x.dtype))
 
     def _draw(self, key: Array, shape: Shape) -> Array:
@@ -143,6 +178,7 @@ class PointMass(Mixing):
         return self._peak(), 0 * self._peak()
 
     def mode(self) -> Array:
+        """The value."""
         return self._peak()
 
     def entropy(self) -> Array:
@@ -160,6 +196,14 @@ class PointMass(Mixing):
 
     @compiled
     def moment(self, order: Numbers) -> Array:
+        """A raw moment.
+
+        Args:
+            order: Any real numbers, broadcast with the batch.
+
+        Returns:
+            value^order.
+        """
         return self._peak() ** order
 
     @compiled

@@ -13,6 +13,7 @@ from jax import Array
 
 from tailmix.distributions.base.exponential_family import ExponentialFamily
 from tailmix.distributions.base.law import compiled
+from tailmix.distributions.base.record import parameter
 from tailmix.distributions.base.sample import average, sample_weights, without_unweighted
 from tailmix.distributions.mixing.base import Mixing
 from tailmix.inputs.checks import (
@@ -90,7 +91,14 @@ class GIGFamily(Mixing, ExponentialFamily):
 
     @compiled
     def moment(self, order: Numbers) -> Array:
-        """E[Y^order] for any real order, or inf."""
+        """A raw moment.
+
+        Args:
+            order: Any real numbers, broadcast with the batch.
+
+        Returns:
+            E[Y^order], or inf.
+        """
         p, a, b = self._gig()
         exists = self._has_moment(order)
         order = jnp.where(exists, order, 0)
@@ -166,7 +174,14 @@ class GIGFamily(Mixing, ExponentialFamily):
 
     @classmethod
     def from_natural(cls, theta: Numbers) -> Self:
-        """The inverse of `natural`."""
+        """The inverse of `natural`.
+
+        Args:
+            theta: Shape (..., 3): (p - 1, -b / 2, -a / 2).
+
+        Returns:
+            The law. It is an error if theta is outside this type's domain.
+        """
         theta = coordinate_vector(theta, "theta", *_STATISTICS)
         p, b, a = theta[..., 0] + 1, 0 - 2 * theta[..., 1], 0 - 2 * theta[..., 2]
         inside = converges(p, a, b) & jnp.isfinite(theta).all(-1)
@@ -183,9 +198,13 @@ class GIGFamily(Mixing, ExponentialFamily):
 
     @classmethod
     def from_expectation(cls, eta: Numbers) -> Self:
-        """The member most likely to give the averages eta = (log y, 1 / y, y).
+        """The member most likely to give some averages. This inverts `expectation`.
 
-        This inverts `expectation`. Where the maximum is on a boundary, a or b is exactly 0.
+        Args:
+            eta: Shape (..., 3): the means of (log y, 1 / y, y).
+
+        Returns:
+            The law. Where the maximum is on a boundary, a or b is exactly 0.
         """
         return cls._most_likely(checked_targets(eta))
 
@@ -217,7 +236,14 @@ class GIGFamily(Mixing, ExponentialFamily):
 
     @classmethod
     def sufficient_statistics(cls, x: Numbers) -> Array:
-        """(log y, 1 / y, y)."""
+        """The statistics t(y).
+
+        Args:
+            x: Positive values of any shape.
+
+        Returns:
+            (log y, 1 / y, y), along a new last axis.
+        """
         y = common_float(as_numbers(x, "x"))
         return jnp.stack([jnp.log(y), 1 / y, y], axis=-1)
 
@@ -326,39 +352,52 @@ def _argmax(targets: Targets, order: Array, edge: int) -> tuple[Array, Array, Ar
     return jnp.vectorize(solve)(jnp.asarray(order, targets.mean_log.dtype), *targets)
 
 
-def checked_gig(p: Numbers, a: Numbers, b: Numbers) -> tuple[Array, Array, Array]:
-    p, a, b = finite(p, "p"), non_negative(a, "a"), non_negative(b, "b")
+def check_edges(p: Array, a: Array, b: Array) -> None:
     broadcast_shape(p=p.shape, a=a.shape, b=b.shape)
     if not is_traced(p, a):
         require((np.asarray(a) > 0) | (np.asarray(p) < 0), "a must be positive unless p < 0")
     if not is_traced(p, b):
         require((np.asarray(b) > 0) | (np.asarray(p) > 0), "b must be positive unless p > 0")
-    return p, a, b
-
-
-def positive_pair(**values: Numbers) -> list[Array]:
-    arrays = {name: positive(value, name) for name, value in values.items()}
-    broadcast_shape(**{name: array.shape for name, array in arrays.items()})
-    return list(arrays.values())
 
 
 class GIG(GIGFamily):
     """Density proportional to y^(p-1) exp(-(a y + b / y) / 2).
 
     b = 0 (with p > 0) is exactly a gamma law, and a = 0 (with p < 0) an inverse gamma law.
+
+    Args:
+        p: The order, any real number.
+        a: The rate of y, not negative.
+        b: The rate of 1 / y, not negative.
     """
 
-    p: Array
-    a: Array
-    b: Array
+    p: Array = parameter(finite)
+    a: Array = parameter(non_negative)
+    b: Array = parameter(non_negative)
 
     def __init__(self, p: Numbers, a: Numbers, b: Numbers) -> None:
-        self.p, self.a, self.b = checked_gig(p, a, b)
+        self._store(p=p, a=a, b=b)
+        check_edges(self.p, self.a, self.b)
+
+    def _moved(self, name: str, change: Array) -> Array:
+        moved, on_edge = super()._moved(name, change), (self.a == 0) | (self.b == 0)
+        # On an edge p must keep its sign.
+        return jnp.where(on_edge, self.p * jnp.exp(change), moved) if name == "p" else moved
 
     @classmethod
     def from_delta_omega(cls, p: Numbers, delta: Numbers, omega: Numbers) -> Self:
-        """delta times a GIG(p, omega, omega) variable."""
-        delta, omega = positive_pair(delta=delta, omega=omega)
+        """delta times a GIG(p, omega, omega) variable.
+
+        Args:
+            p: The order of the GIG law.
+            delta: The scale of Y, above zero.
+            omega: The concentration of Y, above zero.
+
+        Returns:
+            The law with a = omega / delta and b = omega delta.
+        """
+        delta, omega = positive(delta, "delta"), positive(omega, "omega")
+        broadcast_shape(delta=delta.shape, omega=omega.shape)
         return cls(p, omega / delta, jnp.where(delta > 0, omega * delta, -1))
 
     @property

@@ -11,14 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.distributions.mixing.gig import (
-    GIGFamily,
-    checked_gig,
-    checked_targets,
-    most_likely,
-    positive_pair,
-)
-from tailmix.inputs.checks import finite
+from tailmix.distributions.base.record import parameter
+from tailmix.distributions.mixing.gig import GIGFamily, check_edges, checked_targets, most_likely
+from tailmix.inputs.checks import finite, non_negative, positive
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.kernels import stored
 from tailmix.numerics.backend.shapes import Shape
@@ -36,14 +31,17 @@ class _SpecialCase(GIGFamily):
 
     @property
     def p(self) -> Array:
+        """The order, as a GIG law."""
         return self._gig()[0]
 
     @property
     def a(self) -> Array:
+        """The rate of y, as a GIG law."""
         return self._gig()[1]
 
     @property
     def b(self) -> Array:
+        """The rate of 1 / y, as a GIG law."""
         return self._gig()[2]
 
 
@@ -64,14 +62,19 @@ class _OnEdge(_SpecialCase):
 
 
 class Gamma(_OnEdge):
-    """GIG(shape, 2 rate, 0): the mixing law of the variance gamma family."""
+    """GIG(shape, 2 rate, 0): the mixing law of the variance gamma family.
 
-    shape: Array
-    rate: Array
+    Args:
+        shape: Above zero.
+        rate: Above zero. The mean is shape / rate.
+    """
+
+    shape: Array = parameter(positive)
+    rate: Array = parameter(positive)
     _edge: ClassVar[int] = GAMMA_EDGE
 
     def __init__(self, shape: Numbers, rate: Numbers) -> None:
-        self.shape, self.rate = positive_pair(shape=shape, rate=rate)
+        self._store(shape=shape, rate=rate)
 
     def _gig(self) -> tuple[Array, Array, Array]:
         return self.shape, 2 * self.rate, jnp.zeros_like(self.rate)
@@ -82,14 +85,19 @@ class Gamma(_OnEdge):
 
 
 class InverseGamma(_OnEdge):
-    """GIG(-shape, 0, 2 scale): the mixing law of the Student t and skew-t families."""
+    """GIG(-shape, 0, 2 scale): the mixing law of the Student t and skew-t families.
 
-    shape: Array
-    scale: Array
+    Args:
+        shape: Above zero.
+        scale: Above zero. It is the rate of 1 / Y.
+    """
+
+    shape: Array = parameter(positive)
+    scale: Array = parameter(positive)
     _edge: ClassVar[int] = INVERSE_GAMMA_EDGE
 
     def __init__(self, shape: Numbers, scale: Numbers) -> None:
-        self.shape, self.scale = positive_pair(shape=shape, scale=scale)
+        self._store(shape=shape, scale=scale)
 
     @property
     def dof(self) -> Array:
@@ -108,14 +116,18 @@ class InverseGaussian(_SpecialCase):
     """GIG(-1/2, shape / mean^2, shape): the mixing law of the NIG family.
 
     The mean is stored as `mu`, because `mean` is a method of every law.
+
+    Args:
+        mean: Above zero.
+        shape: Above zero. The variance is mean^3 / shape.
     """
 
-    mu: Array
-    shape: Array
+    mu: Array = parameter(positive, argument="mean")
+    shape: Array = parameter(positive)
     _order: ClassVar[float | None] = -0.5
 
     def __init__(self, mean: Numbers, shape: Numbers) -> None:
-        self.mu, self.shape = positive_pair(mean=mean, shape=shape)
+        self._store(mu=mean, shape=shape)
 
     def _replaced(self, **changes: Any) -> Self:
         mean = changes.pop("mu", self.mu)
@@ -148,16 +160,22 @@ class FixedOrderGIG(GIGFamily):
 
     One concrete p is part of the law's structure. An array of them, or a traced one, has to be a
     leaf. Its gradient is zero, so only weight decay can move it.
+
+    Args:
+        p: The order.
+        a: The rate of y, not negative.
+        b: The rate of 1 / y, not negative.
     """
 
     _leaf_p: Array | None
-    a: Array
-    b: Array
+    a: Array = parameter(non_negative)
+    b: Array = parameter(non_negative)
     _static_p: float | None = eqx.field(static=True)
     _order: ClassVar[float | None] = np.nan
 
     def __init__(self, p: Numbers, a: Numbers, b: Numbers) -> None:
-        leaf, self.a, self.b = checked_gig(p, a, b)
+        self._store(a=a, b=b)
+        check_edges(leaf := finite(p, "p"), self.a, self.b)
         self._static_p = _one_concrete_value(p)
         self._leaf_p = leaf if self._static_p is None else None
 
@@ -170,7 +188,15 @@ class FixedOrderGIG(GIGFamily):
 
     @classmethod
     def from_expectation(cls, eta: Numbers, p: Numbers = None) -> Self:
-        """The law of order p that is most likely to give the averages eta = (log y, 1 / y, y)."""
+        """The law of a given order that is most likely to give some averages.
+
+        Args:
+            eta: Shape (..., 3): the means of (log y, 1 / y, y).
+            p: The order.
+
+        Returns:
+            The law with that p, and the best a and b.
+        """
         return cls._most_likely(checked_targets(eta), p)
 
     @classmethod

@@ -11,10 +11,15 @@ from jax import Array
 
 from tailmix.distributions.base.exponential_family import ExponentialFamily
 from tailmix.distributions.base.law import compiled
+from tailmix.distributions.base.record import parameter
 from tailmix.distributions.base.sample import average, sample_weights, without_unweighted
 from tailmix.distributions.gh.univariate import GH
 from tailmix.distributions.mixing.special_cases import Gamma, InverseGamma
-from tailmix.distributions.normal_gamma.observations import Summary, summarise, zero_if_unweighted
+from tailmix.distributions.normal_gamma.observations import (
+    SampleMoments,
+    sample_moments,
+    zero_if_unweighted,
+)
 from tailmix.inputs.checks import (
     Constraint,
     broadcast_shape,
@@ -43,23 +48,27 @@ class NormalGamma(ExponentialFamily):
     An event is a vector (mean, precision) along the last axis. Coordinates are vectors for the
     statistics (log precision, precision, precision mean, precision mean^2). The law is stored by
     sum_of_squares = dof variance, which improper priors also have.
+
+    Args:
+        location: The prior guess at the mean.
+        kappa: How many observations that guess is worth, not negative.
+        dof: How many observations the guess at the variance is worth.
+        variance: That guess: the reciprocal of the mean precision.
     """
 
-    location: Array
-    kappa: Array
-    dof: Array
-    sum_of_squares: Array
+    location: Array = parameter(finite)
+    kappa: Array = parameter(non_negative)
+    dof: Array = parameter(_at_least_minus_one)
+    sum_of_squares: Array = parameter(non_negative)
     # What rounding has lost from those four, along a last axis. The next update adds it back, or
     # the small steps of a long stream would vanish.
     _lost: Array
 
     def __init__(self, location: Numbers, kappa: Numbers, dof: Numbers, variance: Numbers) -> None:
-        self.location, self.kappa = finite(location, "location"), non_negative(kappa, "kappa")
-        self.dof, variance = _at_least_minus_one(dof, "dof"), non_negative(variance, "variance")
-        shapes = self.location.shape, self.kappa.shape, self.dof.shape, variance.shape
-        batch = broadcast_shape(
-            **dict(zip(("location", "kappa", "dof", "variance"), shapes, strict=True))
-        )
+        self._store(location=location, kappa=kappa, dof=dof)
+        variance = non_negative(variance, "variance")
+        others = jnp.broadcast_shapes(self.location.shape, self.kappa.shape, self.dof.shape)
+        batch = broadcast_shape(variance=variance.shape, others=others)
         self.sum_of_squares = self.dof * variance
         require(self.sum_of_squares >= 0, "dof must not be negative unless variance is zero")
         self._lost = _nothing_lost(batch, self.location, self.kappa, self.sum_of_squares)
@@ -69,6 +78,11 @@ class NormalGamma(ExponentialFamily):
         """From (location, kappa, dof, sum_of_squares), without checks."""
         batch = jnp.broadcast_shapes(*map(np.shape, values))
         return cls._unchecked(*values, _nothing_lost(batch, *values))
+
+    def _moved(self, name: str, change: Array) -> Array:
+        return super()._moved(
+            name, change * jnp.sqrt(self.variance) if name == "location" else change
+        )
 
     def _leaf_ranks(self) -> list[int]:
         return [0, 0, 0, 0, 1]
@@ -102,13 +116,33 @@ class NormalGamma(ExponentialFamily):
     def from_alpha_beta(
         cls, location: Numbers, kappa: Numbers, alpha: Numbers, beta: Numbers
     ) -> Self:
-        """With the shape and rate of the precision."""
+        """From the gamma law of the precision.
+
+        Args:
+            location: The prior guess at the mean.
+            kappa: How many observations that guess is worth, not negative.
+            alpha: The shape of the precision, above zero.
+            beta: Its rate, above zero.
+
+        Returns:
+            The law with dof = 2 alpha and variance = beta / alpha.
+        """
         alpha, beta = positive(alpha, "alpha"), positive(beta, "beta")
         return cls(location, kappa, 2 * alpha, beta / alpha)
 
     @classmethod
     def from_jcss(cls, m: Numbers, n: Numbers, s: Numbers, v: Numbers) -> Self:
-        """From JCSS's (m', n', s', v'). With n' = 0 the first test adds no degree of freedom."""
+        """From the parameters of the JCSS model code.
+
+        Args:
+            m: The prior mean m'.
+            n: The observations n' that it is worth.
+            s: The prior standard deviation s'.
+            v: Its degrees of freedom v'.
+
+        Returns:
+            The law. With n = 0 the first test adds no degree of freedom.
+        """
         n, s, v = non_negative(n, "n"), non_negative(s, "s"), non_negative(v, "v")
         law = cls(m, n, v, s * abs(s))
         return cls._from_parameters(law.location, n, v - (n == 0), law.sum_of_squares)
@@ -125,10 +159,12 @@ class NormalGamma(ExponentialFamily):
 
     @property
     def alpha(self) -> Array:
+        """The shape of the precision."""
         return self.dof / 2
 
     @property
     def beta(self) -> Array:
+        """The rate of the precision."""
         return self.sum_of_squares / 2
 
     @property
@@ -154,22 +190,40 @@ class NormalGamma(ExponentialFamily):
         )
 
     def update(self, x: Numbers, weights: Numbers = None) -> Self:
-        """The posterior after observations along the last axis of x. Other axes are groups.
+        """The posterior after some observations.
 
-        The groups of a frame or a dict are its columns. An observation of weight zero is left out,
-        and may hold any value.
+        Args:
+            x: Observations along the last axis, with groups along the others. The groups of a frame
+                or a dict are its columns.
+            weights: How many observations each counts for. One of weight zero may hold any value.
+
+        Returns:
+            A law for each group.
+
+        Example:
+            >>> print(tm.NormalGamma(0.0, 1.0, 2.0, 1.0).update([2.0, 4.0]).location)
+            2.0
         """
-        return self._updated(summarise(x, weights))
+        return self._updated(sample_moments(x, weights))
 
     def update_from_summary(self, n: Numbers, mean: Numbers, variance: Numbers) -> Self:
-        """The same from a count, a mean, and a variance whose divisor is n, not n - 1."""
+        """The posterior after observations of which only a summary is known.
+
+        Args:
+            n: Their number.
+            mean: Their mean.
+            variance: Their variance, with the divisor n and not n - 1.
+
+        Returns:
+            A law for each element of the broadcast arguments.
+        """
         n = non_negative(n, "n")
         mean = finite(zero_if_unweighted(as_numbers(mean, "mean"), n), "mean")
         variance = non_negative(zero_if_unweighted(as_numbers(variance, "variance"), n), "variance")
-        return self._updated(Summary(n, mean, jnp.where(variance < 0, jnp.nan, n * variance)))
+        return self._updated(SampleMoments(n, mean, jnp.where(variance < 0, jnp.nan, n * variance)))
 
     @jit_on_any_mesh
-    def _updated(self, data: Summary) -> Self:
+    def _updated(self, data: SampleMoments) -> Self:
         self, (n, mean, squares) = common_float((self, data))
         n = jnp.where(n < 0, jnp.nan, n)
         lost = list(jnp.moveaxis(frozen(self._lost), -1, 0))
@@ -186,12 +240,21 @@ class NormalGamma(ExponentialFamily):
         return self._unchecked(*jnp.broadcast_arrays(*values), _stack(*lost))
 
     def log_marginal_likelihood(self, x: Numbers, weights: Numbers = None) -> Array:
-        """The log density of the observations, with the mean and precision integrated out."""
+        """The log density of the observations, with the mean and precision integrated out.
+
+        Args:
+            x: Observations along the last axis, with groups along the others. The groups of a frame
+                or a dict are its columns.
+            weights: How many observations each counts for. One of weight zero may hold any value.
+
+        Returns:
+            A value for each group.
+        """
         self._check_proper()
-        return self._evidence(summarise(x, weights))
+        return self._evidence(sample_moments(x, weights))
 
     @jit_on_any_mesh
-    def _evidence(self, data: Summary) -> Array:
+    def _evidence(self, data: SampleMoments) -> Array:
         """Bayes' rule at one point, where unlike a ratio of gamma functions it does not cancel."""
         posterior = self._updated(data)
         point = frozen(posterior._typical())
@@ -202,10 +265,12 @@ class NormalGamma(ExponentialFamily):
 
     @compiled
     def precision_marginal(self) -> Gamma:
+        """The gamma law of the precision."""
         return Gamma._unchecked(self._shape_of_precision(), self.beta)
 
     @compiled
     def variance_marginal(self) -> InverseGamma:
+        """The inverse gamma law of its reciprocal."""
         return InverseGamma._unchecked(self._shape_of_precision(), self.beta)
 
     def _shape_of_precision(self) -> Array:

@@ -15,7 +15,7 @@ from tailmix.numerics.backend.tracing import is_traced
 from tailmix.numerics.elementary import common_float, epsilon, frozen
 
 
-class Summary(NamedTuple):
+class SampleMoments(NamedTuple):
     count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
     mean: Array
     sum_of_squares: Array  # about the mean
@@ -43,7 +43,7 @@ def read_groups(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
         return x, weights
     x = x.T if x.ndim > 1 else x[:, None]
     if not is_traced(x, weights):
-        broadcast_shape(x=x.shape, weights=np.shape(weights))
+        broadcast_shape(x=x.shape, weights=() if weights is None else weights.shape)
         gaps = np.isnan(x) & (weights is None or np.asarray(weights) > 0)
         if gaps.any():
             raise ValueError(
@@ -53,7 +53,7 @@ def read_groups(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
     return x, weights
 
 
-def summarise(x: Numbers, weights: Numbers = None) -> Summary:
+def sample_moments(x: Numbers, weights: Numbers = None) -> SampleMoments:
     """Observations lie as `read_groups` takes them. A scalar is one observation."""
     x, weights = read_groups(x, weights)
     if weights is not None:
@@ -64,7 +64,7 @@ def summarise(x: Numbers, weights: Numbers = None) -> Summary:
         level = _first_counted(x, weights).astype(np.float32)
         with np.errstate(invalid="ignore"):
             count, mean, squares = _two_passes(x - level, weights)
-        summary = Summary(count, mean + level[..., 0], squares)
+        summary = SampleMoments(count, mean + level[..., 0], squares)
     else:
         summary = _two_passes(x, weights)
     # A bad value spoils the sums, so good data needs no pass of its own to be checked.
@@ -84,7 +84,7 @@ def _first_counted(x: np.ndarray, weights: Array | None) -> np.ndarray:
 
 
 @jit_on_any_mesh
-def _two_passes(x: Numbers, weights: Array | None) -> Summary:
+def _two_passes(x: Numbers, weights: Array | None) -> SampleMoments:
     x, weights = common_float((jnp.atleast_1d(x), weights))
     if weights is not None:
         x, weights = jnp.broadcast_arrays(x, jnp.where(weights < 0, jnp.nan, weights))
@@ -103,4 +103,6 @@ def _two_passes(x: Numbers, weights: Array | None) -> Summary:
     )
     corrected = squares - count * error * error
     no_spread = corrected <= 64 * epsilon(x) * squares
-    return Summary(count, rough + error, corrected - frozen(jnp.where(no_spread, corrected, 0)))
+    return SampleMoments(
+        count, rough + error, corrected - frozen(jnp.where(no_spread, corrected, 0))
+    )

@@ -42,7 +42,8 @@ class Chunks:
             )
         if operator.index(rows) < 1:
             raise ValueError(f"rows must be at least 1, got {rows}")
-        self._source, self._rows = source, rows
+        self._source: Any = source
+        self._rows = rows
 
     def _iterate(self, weights: Numbers) -> Iterable[tuple[Numbers, Numbers]]:
         source, size = self._source, self._rows

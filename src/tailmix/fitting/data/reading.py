@@ -72,8 +72,8 @@ def read(x: Numbers, weights: Numbers = None, *, order: Names = UNNAMED, pad: bo
     gaps = find_gaps(x, weights, columns)
     if isinstance(x, np.ndarray):
         if gaps == Gaps.CELLS:  # so that few blocks of rows pay for them
-            order = np.argsort(np.isnan(x).any(1), kind="stable")
-            x, weights = x[order], weights[order]
+            complete_first = np.argsort(np.isnan(x).any(1), kind="stable")
+            x, weights = x[complete_first], weights[complete_first]
         if pad and n <= _MOST_ROWS_TO_PAD:
             x, weights = padded(x, weights, _standard_length(n))
     sharded = _may_be_sharded(x)

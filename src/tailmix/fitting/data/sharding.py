@@ -11,10 +11,16 @@ from tailmix.numerics.backend.tracing import require_concrete
 
 
 def shard_rows(x: Numbers, weights: Numbers = None) -> tuple[Array, Array]:
-    """(x, weights) for `fit`, split by rows over every device and padded with rows of no weight.
+    """Split rows over every device, or over those of the mesh in `jax.set_mesh`.
 
-    Under `jax.set_mesh` it takes the devices of that mesh.
     After `jax.distributed.initialize`, every process calls this with its own rows.
+
+    Args:
+        x: Shape (n,) or (n, d).
+        weights: One for each row.
+
+    Returns:
+        (x, weights) for `fit`, padded with rows of no weight to divide evenly.
     """
     require_concrete("shard_rows", "it moves data from the host. Call it beforehand", x, weights)
     x, weights = map(np.asarray, read_arrays(x, weights))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from tailmix.fitting.engine.curvature import evaluate_moved, moved_by, no_change, remaining_gain
 from tailmix.fitting.engine.loop import Budget
@@ -23,9 +24,8 @@ class ByGradient(Model):
 
     model: Model
 
-    @property
-    def start(self) -> Array:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return no_change(self.model.start)
+    def __init__(self, model: Model) -> None:
+        self.model, self.start = model, no_change(model.start)
 
     def sums(self, point: Array, data: Data) -> Evaluation:
         return evaluate_moved(self.model, data, self.model.start, point)
@@ -83,7 +83,7 @@ def descend(
     budget: Budget,
     key: Array,
     state: Descent,
-    until: Array,
+    until: ArrayLike,
     optimizer: Any,
     batch_size: int | None,
 ) -> Descent:
@@ -96,7 +96,9 @@ def descend(
 
     optimizer = optax.with_extra_args_support(optimizer)
 
-    def update(change: Array, inner: Any, loss: Callable, value: Array, slope: Array) -> tuple:
+    def update(
+        change: Array, inner: Any, loss: Callable, value: Array, slope: Array
+    ) -> tuple[Array, Any]:
         step, inner = optimizer.update(slope, inner, change, value=value, grad=slope, value_fn=loss)
         return change + step, inner
 
@@ -114,7 +116,7 @@ def descend(
         most_gain = found.weight * jnp.square(slope).sum() / _LEAST_CURVATURE
         finished = ~(most_gain > budget.tolerance) | (state.steps >= budget.max_steps)
 
-        def minibatch_step(index: Array, carry: tuple) -> tuple:
+        def minibatch_step(index: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
             assert batch_size is not None
             rows = data.minibatch(jax.random.fold_in(key, index), batch_size)
             part = _mean_loss(model, rows, found.weight)
@@ -123,7 +125,8 @@ def descend(
             def loss(change: Array) -> Array:
                 return part(change) + (correction * change).sum()
 
-            return update(*carry, loss, *jax.value_and_grad(loss)(carry[0]))
+            part_value, part_slope = jax.value_and_grad(loss)(carry[0])
+            return update(*carry, loss, part_value, part_slope)
 
         carry = state.change, state.optimizer_state
         length = 1 if batch_size is None else max(len(data) // batch_size, 1)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from tailmix.fitting.engine import search
 from tailmix.fitting.engine.model import FINISHED, FIRST_STAGE, Data, Model, Outcome, Point
 from tailmix.fitting.engine.status import Status, is_usable
-from tailmix.numerics.backend.kernels import together
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.trees import choose
 
 # Near a degenerate limit, rounding can keep a search wandering without gaining anything.
@@ -95,6 +95,7 @@ def _next_trial(model: Model, state: State) -> tuple[Model, Point]:
 def _advance(model: Model, budget: Budget, state: State, point: Point, sums: Any) -> State:
     staged, plan = model.at_stage(state.stage), model.plan(state.stage)
     found = staged.evaluate(point, sums)
+    found = scalars_together(found)
     diagnosis, before = found.diagnosis, state.search
     em_step = _flat(staged.m_step(point, sums)) - _flat(point)
     after, accepted = search.step(
@@ -139,11 +140,12 @@ def _advance(model: Model, budget: Budget, state: State, point: Point, sums: Any
     # A stage that stands for a limit counts only once it has reached it.
     counts = is_usable(status) & ((plan.status == Status.CONVERGED.code) | (status == plan.status))
     wins = jnp.where(has_usable_best, ahead & counts, current.objective > -jnp.inf)
+    ended, wins, status, spent = scalars_together((ended, wins, status, spent))
     best = choose(wins, current._replace(status=status), state.best)
     if state.history is not None:
         state = state._replace(history=state.history.at[state.steps - 1].set(best.objective))
     state = choose(ended, _next_stage(model, state._replace(best=best), spent), state)
-    return together(state, up_to=1)
+    return scalars_together(state)
 
 
 def _next_stage(model: Model, state: State, spent: Array) -> State:

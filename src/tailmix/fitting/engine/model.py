@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     point: Point
     objective: Array
     log_likelihood: Array
-    status: Array
+    status: Any
 
 
 class Plan(NamedTuple):
@@ -77,7 +77,7 @@ class Model(eqx.Module):
     needs only `sums` and `evaluate`, and is fitted through `descent.py`.
     """
 
-    start: eqx.AbstractVar[Point]
+    start: Point
 
     @abc.abstractmethod
     def sums(self, point: Point, data: Data) -> Any:

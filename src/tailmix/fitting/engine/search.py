@@ -7,12 +7,13 @@ then replaced by plain EM. The same quadratic model gives the gain that remains,
 decides convergence.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.linalg import diagonal, matmul
 
@@ -59,7 +60,7 @@ def init(start: Array) -> Search:
 
 
 def step(
-    search: Search, trial: Trial, *, tolerance: Array, limits: Array, keep_plain: Array
+    search: Search, trial: Trial, *, tolerance: Any, limits: Array, keep_plain: Array
 ) -> tuple[Search, Array]:
     """Take in the trial at `point + move`. Also says whether it was accepted.
 
@@ -73,6 +74,7 @@ def step(
     accepted = finite & (trial.value >= old.value - old.rounding)
 
     damping = jnp.maximum(1, 1 / _MOST_EXTRAPOLATION + new_slope / slope)
+    finite, accepted, damping = scalars_together((finite, accepted, damping))
     secant = move, damping * old.gradient - trial.gradient, damping * old.em_step - trial.em_step
     secants = jnp.concatenate([search.secants[:, 1:], jnp.stack(secant)[:, None]], axis=1)
     secants = jnp.where(slope > 0, secants, search.secants)

@@ -11,14 +11,16 @@ import jax.numpy as jnp
 from tailmix.numerics.backend.settings import in_default_settings
 
 
-def differentiated_as(function: Callable[..., Any], twin: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, with the derivatives of `twin`."""
+def differentiated_as(
+    function: Callable[..., Any], derivative_form: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`function`, with the derivatives of `derivative_form`."""
     result = eqx.filter_custom_jvp(lambda *arguments: _aligned(function(*arguments), arguments))
 
     @result.def_jvp
     @in_default_settings
     def _(primals: tuple, tangents: tuple) -> Any:
-        return _aligned(eqx.filter_jvp(twin, primals, tangents), primals)
+        return _aligned(eqx.filter_jvp(derivative_form, primals, tangents), primals)
 
     return result
 

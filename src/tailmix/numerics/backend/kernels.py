@@ -7,8 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
+from jax.core import Tracer
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
+from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.shapes import nominal_size
 from tailmix.numerics.backend.trees import Tree
 
@@ -22,19 +26,44 @@ def together(tree: Tree, up_to: float = np.inf) -> Tree:
 
     A variadic reduction is XLA's only CPU kernel with several outputs. Otherwise each shared
     logarithm or quotient gets a kernel and a buffer of its own, and each kernel is 5 ms to compile.
-    Leaves with more than `up_to` elements are left alone.
+    Leaves with more than `up_to` elements, counting those of any `vmap`, are left alone.
     """
-    if not on_cpu():
-        return tree
     leaves, structure = jax.tree.flatten(tree)
+    if not on_cpu() or not (traced := [x for x in leaves if isinstance(x, Tracer)]):
+        return tree
+    merged = iter(_together.bind(*traced, up_to=up_to))
+    return structure.unflatten(next(merged) if isinstance(x, Tracer) else x for x in leaves)
+
+
+@in_default_settings
+def _in_one_reduction(*leaves: Array, up_to: float) -> list[Array]:
+    results = list(leaves)
     for shape in dict.fromkeys(leaf.shape for leaf in leaves):
         group = {index: leaf for index, leaf in enumerate(leaves) if leaf.shape == shape}
         if len(group) > 1 and nominal_size(shape) <= up_to:
             padded = {index: jnp.stack([x, jnp.zeros_like(x)]) for index, x in group.items()}
             zeros = {index: np.zeros((), x.dtype) for index, x in group.items()}
             sums = lax.reduce(padded, zeros, functools.partial(jax.tree.map, jnp.add), (0,))
-            leaves = [sums.get(index, leaf) for index, leaf in enumerate(leaves)]
-    return structure.unflatten(leaves)
+            results = [sums.get(index, leaf) for index, leaf in enumerate(results)]
+    return results
+
+
+# As a primitive it sees the final shapes, and derivatives pass by it.
+_together = Primitive("together")
+_together.multiple_results = True
+_together.def_impl(lambda *leaves, up_to: leaves)
+_together.def_abstract_eval(lambda *types, up_to: types)
+mlir.register_lowering(_together, mlir.lower_fun(_in_one_reduction))
+ad.primitive_jvps[_together] = lambda xs, dxs, up_to: (_together.bind(*xs, up_to=up_to), dxs)
+batching.fancy_primitive_batchers[_together] = lambda _, xs, axes, up_to: (
+    _together.bind(*xs, up_to=up_to),
+    axes,
+)
+
+
+def scalars_together(tree: Tree) -> Tree:
+    """`together` for single numbers, at the end of a stretch of arithmetic on them."""
+    return together(tree, up_to=1)
 
 
 def stored(tree: Tree, at_least: int = 0) -> Tree:

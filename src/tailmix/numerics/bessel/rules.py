@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tailmix.numerics.backend.blocks import redo_where
-from tailmix.numerics.backend.kernels import stored
+from tailmix.numerics.backend.kernels import scalars_together, stored
 from tailmix.numerics.backend.shapes import nominal_size
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.bessel import stirling, sweep, table, trapezoid
@@ -18,16 +18,16 @@ _POINTS_FOR_SWEEP = 256
 Finish = Callable[[Array, Array, Sequence[Array]], Sequence[Array]]
 
 
-def summary(
+def log_moments(
     v: Array, z: Array, degree: int, finish: Finish = lambda v, z, values: values
 ) -> Sequence[Array]:
-    """finish(v, z, trapezoid.summary(v, z, degree)). Passing `finish` lets XLA fuse it."""
+    """finish(v, z, trapezoid.log_moments(v, z, degree)). Passing `finish` lets XLA fuse it."""
 
     def general(v: Array, z: Array) -> Sequence[Array]:
-        return finish(v, z, trapezoid.summary(v, z, degree))
+        return finish(v, z, trapezoid.log_moments(v, z, degree))
 
     if table.pays(v, z):
-        smooth = table.tabulated(functools.partial(_smooth_summary, degree=degree), v, z)
+        smooth = table.tabulated(functools.partial(_smooth_moments, degree=degree), v, z)
         unshift = functools.partial(_shift_corner, smooth, v, z, -1)
         # A branch saves a tenth of a density's time, but a fit has more to lose in compiling it.
         return finish(
@@ -35,34 +35,34 @@ def summary(
         )
     if _is_few(v, z):
         return general(v, z)
-    fast = finish(v, z, sweep.summary(v, z, degree))
+    fast = finish(v, z, sweep.log_moments(v, z, degree))
     return redo_where(~sweep.covers(v, z, degree) & (z > 0), fast, general, v, z)
 
 
-def summary_with_boundary(v: Array, z: Array, degree: int) -> Sequence[Array]:
-    """`summary` where z may be zero, as it is throughout for gamma and t laws."""
+def moments_with_boundary(v: Array, z: Array, degree: int) -> Sequence[Array]:
+    """`log_moments` where z may be zero, as it is throughout for gamma and t laws."""
     if _is_few(v, z):
-        return summary(v, z, degree)
-    edge = stored(stirling.summary(v, degree))
+        return log_moments(v, z, degree)
+    edge = stored(scalars_together(stirling.log_moments(v, degree)))
 
     def mixed() -> list[Array]:
-        return choose(z == 0, [*edge], [*summary(v, z, degree)])
+        return choose(z == 0, [*edge], [*log_moments(v, z, degree)])
 
     if table.pays(v, z):
         return mixed()
     return lax.cond((z == 0).all(), lambda: [*jnp.broadcast_arrays(*edge, z)[:-1]], mixed)
 
 
-def summary_by_order(v: Array, z: Array, degree: int) -> Sequence[Array]:
-    """`summary_with_boundary` where v takes few values along its last axis, with a table each."""
+def moments_by_order(v: Array, z: Array, degree: int) -> Sequence[Array]:
+    """`moments_with_boundary` where v takes few values along its last axis, with a table each."""
     if not table.pays(v[..., :1], z):
-        return summary_with_boundary(v, z, degree)
+        return moments_with_boundary(v, z, degree)
 
     def highest_order(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
         pending, values = state
         order = jnp.where(pending, v, -1).max(-1, keepdims=True)
         own = pending & ~(v < order)
-        found = summary_with_boundary(jnp.abs(order), z, degree)
+        found = moments_with_boundary(jnp.abs(order), z, degree)
         return pending & ~own, choose(own, [*found], values)
 
     blank = jnp.zeros_like(v + z)
@@ -74,8 +74,8 @@ def _is_few(v: Array, z: Array) -> bool:
     return nominal_size(v.shape, z.shape) < _POINTS_FOR_SWEEP
 
 
-def _smooth_summary(v: Array, z: Array, degree: int) -> Sequence[Array]:
-    return _shift_corner(trapezoid.summary(v, z, degree), v, z, 1)
+def _smooth_moments(v: Array, z: Array, degree: int) -> Sequence[Array]:
+    return _shift_corner(trapezoid.log_moments(v, z, degree), v, z, 1)
 
 
 def _shift_corner(values: Sequence[Array], v: Array, z: Array, sign: int) -> Sequence[Array]:

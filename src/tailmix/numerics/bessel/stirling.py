@@ -46,8 +46,8 @@ def log_factorial_near_zero(v: Array) -> Array:
     return polynomial([0, np.euler_gamma, *(zeta / k).tolist()], -v)
 
 
-def summary(v: Array, degree: int) -> tuple[Array, ...]:
-    """The values of `trapezoid.summary` at z = 0."""
+def log_moments(v: Array, degree: int) -> tuple[Array, ...]:
+    """The values of `trapezoid.log_moments` at z = 0."""
     width, mean = with_slope(gamma_width)(v)
     return (width, mean, -jnp.log(jnp.where(v > 1, v - 1, 1)) - jnp.log(v))[: 1 + 2 * degree]
 

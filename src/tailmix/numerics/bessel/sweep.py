@@ -37,8 +37,8 @@ def covers(v: Array, z: Array, degree: int) -> Array:
     return ((z >= 1e-3) | (v >= degree + 6) & (z > 0)) & (jnp.maximum(v, z) < curvature_cap(z))
 
 
-def summary(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
-    """The same values as `trapezoid.summary`, where `covers` holds."""
+def log_moments(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
+    """The same values as `trapezoid.log_moments`, where `covers` holds."""
     count = (48 + 8 * degree) if is_double(z) else (24 + 4 * degree)
     peak = Peak.of(v, z)
     below, above = stored(peak.window(degree))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tailmix.numerics.backend.kernels import stored
+from tailmix.numerics.backend.kernels import scalars_together, stored
 from tailmix.numerics.backend.shapes import nominal_size
 from tailmix.numerics.chebyshev import Grid
 from tailmix.numerics.elementary import is_double, largest, smallest
@@ -35,6 +35,7 @@ def tabulated(
     # On each side t is proportional to log(1 + |log z - centre|), and ends where the type does.
     below = -jnp.log(1 + centre - bottom) / grid.reach
     above = jnp.log(1 + top - centre) / grid.reach
+    centre, below, above = scalars_together((centre, below, above))
     distance = stored(jnp.log(z) - centre)
     t = jnp.log(1 + jnp.abs(distance)) * jnp.where(distance < 0, 1 / below, 1 / above)
     # A NaN would hide the range of the other points. Callers find it in their own terms.

@@ -74,7 +74,7 @@ def integrate(peak: Peak, degree: int, terms: Callable[[Node], Tree]) -> tuple[A
     return jnp.log(total * span / count), jax.tree.map(lambda term: term / total, sums)
 
 
-def summary(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
+def log_moments(v: Array, z: Array, degree: int) -> tuple[Array, ...]:
     """The log of the integral and, for degree 1, E[u] and log(E[4 sinh^2(u / 2)] / curvature)."""
     # Past the cap u^2 would underflow, and each result is an exact power of the curvature.
     surplus = jnp.maximum(jnp.maximum(v, z) / curvature_cap(z), 1)

@@ -7,6 +7,7 @@ maximum exactly when its E[1 / y] is no more than the target. Otherwise Newton's
 both gaps in (p, log omega), where omega^2 = a b.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,11 +15,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tailmix.numerics.backend.kernels import scalars_together
+from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.bessel.stirling import gamma_shape
 from tailmix.numerics.elementary import epsilon, frozen, smallest
 from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG, peak, width_jet
 
 _MOST_STEPS = 30
+_Unknowns = tuple[Array, Array, Array]  # p, log omega and log E[y]
 
 
 class Targets(NamedTuple):
@@ -39,6 +43,9 @@ class Targets(NamedTuple):
         )
         rounding = 16 * epsilon(eta) * (1 + jnp.abs(mean_log))
         return Targets(mean_log, log_mean - mean_log, log_inverse + mean_log, rounding)
+
+
+ArgMax = Callable[[Targets, Array, Array], tuple[Array, Array, Array]]
 
 
 def gig_argmax(targets: Targets, order: Array, edge: Array) -> tuple[Array, Array, Array]:
@@ -63,34 +70,63 @@ def gig_argmax(targets: Targets, order: Array, edge: Array) -> tuple[Array, Arra
     rounding = targets.rounding + 16 * epsilon(gap) * gap
     gap = jnp.where(free, gap, 1)
 
+    mirror, gap, total, log_mean, order, attainable, rounding, both = scalars_together(
+        (mirror, gap, total, log_mean, order, attainable, rounding, both)
+    )
     start, most, on_edge = _start(*frozen((gap, total, order, rounding)), free, both)
 
-    def misfit(x: Array) -> Array:
+    def misfit(x: _Unknowns) -> _Unknowns:
         """Zero where x = (p, log omega, log E[y]) meets the targets."""
         model_gap, model_total, model_log_mean = _gaps(*_law(x, on_edge))
         first = jnp.where(free, jnp.log(model_gap / gap), x[0] - order)
         second = jnp.where(on_edge, x[1], _straighten(model_total) - _straighten(total))
-        return jnp.stack([first, second, model_log_mean - x[2]])
+        return first, second, model_log_mean - x[2]
 
     tolerance = frozen(32 * epsilon(gap) + rounding * (2 + 0.1 / jnp.minimum(total, gap)))
     x = lax.custom_root(
         misfit,
         start,
         lambda misfit, x: _newton(misfit, x, most, tolerance),
-        lambda linear, y: jnp.linalg.solve(jax.jacfwd(linear)(y), y),
+        _solve_linear,
     )
     p, a, b = _law(x, on_edge)
     scale = jnp.exp(log_mean - x[2])
     a, b = a / scale, b * scale
     law = jnp.where(mirror, -p, p), jnp.where(mirror, b, a), jnp.where(mirror, a, b)
     p, a, b = (jnp.where(attainable, x, jnp.nan) for x in law)
-    return p, a, b
+    return scalars_together((p, a, b))
 
 
-def _law(x: Array, on_edge: Array) -> tuple[Array, Array, Array]:
+def inverse_gaussian_argmax(
+    targets: Targets, order: Array, edge: Array
+) -> tuple[Array, Array, Array]:
+    """`gig_argmax` in closed form, where the order is known to be -1/2."""
+    mean, total = (
+        jnp.exp(targets.mean_log + targets.upper_gap),
+        targets.upper_gap + targets.lower_gap,
+    )
+    omega = jnp.where(total > 0, 1 / jnp.expm1(total), jnp.nan)
+    return order, omega / mean, omega * mean
+
+
+def edge_argmax(targets: Targets, order: Array, edge: Array) -> tuple[Array, Array, Array]:
+    """`gig_argmax` where y^edge is known to have a gamma law."""
+    gap = jnp.where(edge > 0, targets.upper_gap, targets.lower_gap)
+    shape = jnp.where(jnp.isinf(order), gamma_shape(jnp.where(gap > 0, gap, jnp.nan)), edge * order)
+    rate = 2 * shape / jnp.exp(edge * targets.mean_log + gap)
+    return edge * shape, jnp.where(edge > 0, rate, 0), jnp.where(edge > 0, 0, rate)
+
+
+def _solve_linear(linear: Callable[[_Unknowns], _Unknowns], right: _Unknowns) -> _Unknowns:
+    matrix = jnp.array(jax.jacfwd(linear)(right))
+    p, log_omega, log_mean = jnp.linalg.solve(matrix, jnp.stack(right))
+    return p, log_omega, log_mean
+
+
+def _law(x: _Unknowns, on_edge: Array) -> tuple[Array, Array, Array]:
     omega = jnp.where(on_edge, 0, jnp.exp(x[1]))
     a = x[0] + jnp.where(on_edge, x[0], jnp.exp(x[1]))
-    return x[0], a, omega * (omega / a)
+    return scalars_together((x[0], a, omega * (omega / a)))
 
 
 def _gaps(p: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
@@ -107,7 +143,7 @@ def _straighten(gap: Array) -> Array:
 
 def _start(
     gap: Array, total: Array, order: Array, rounding: Array, free: Array, both: Array
-) -> tuple[Array, Array, Array]:
+) -> tuple[_Unknowns, tuple[Array, Array], Array]:
     """A first guess, upper bounds on (p, log omega), and whether the gamma law is the answer."""
     k = jnp.where(free, gamma_shape(gap), order)
     excess = jnp.where(k > 1, k - 1, 1)
@@ -121,26 +157,31 @@ def _start(
     log_omega = -_straighten(total)
     small_order = log_omega / (2 - 2 * jnp.minimum(v, 0.8))
     log_omega = jnp.where(k > 1, log_omega + jnp.log1p(-lean * lean) / 2, small_order)
-    start = jnp.stack([v, jnp.where(on_edge, 0, log_omega), jnp.zeros_like(v)])
-    return start, jnp.stack([k + on_edge, jnp.log1p(2 / total)]), on_edge
+    start = v, jnp.where(on_edge, 0, log_omega), jnp.zeros_like(v)
+    return scalars_together((start, (k + on_edge, jnp.log1p(2 / total)), on_edge))
 
 
-def _newton(misfit: Callable[[Array], Array], start: Array, most: Array, tolerance: Array) -> Array:
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, _, count = state
-        value, linear = jax.linearize(misfit, x)
-        (j00, j10, _), (j01, j11, _) = jax.vmap(linear)(jnp.eye(2, 3, dtype=x.dtype))
+def _newton(
+    misfit: Callable[[_Unknowns], _Unknowns],
+    start: _Unknowns,
+    most: tuple[Array, Array],
+    tolerance: Array,
+) -> _Unknowns:
+    def step(state: tuple[_Unknowns, Array, Array]) -> tuple[_Unknowns, Array, Array]:
+        (p, log_omega, log_mean), _, count = state
+        (first, second, third), linear = jax.linearize(misfit, state[0])
+        zero, one = jnp.zeros_like(p), jnp.ones_like(p)
+        (j00, j10, _), (j01, j11, _) = linear((one, zero, zero)), linear((zero, one, zero))
         determinant = j00 * j11 - j01 * j10
-        dp = (j01 * value[1] - j11 * value[0]) / determinant
-        dw = (j10 * value[0] - j00 * value[1]) / determinant
+        by_p = (j01 * second - j11 * first) / determinant
+        by_omega = (j10 * first - j00 * second) / determinant
         # Near b = 0 the gaps are linear in omega^power, so the step is taken in that.
-        power = jnp.clip(2 * (x[0] - 1), 1e-3, 2)
-        dw = jnp.log1p(jnp.maximum(power * dw, -0.99)) / power
-        p = jnp.clip(x[0] + dp, x[0] / 2 - 0.1 * jnp.exp(x[1]), most[0])
-        log_omega = jnp.clip(x[1] + dw, jnp.log(smallest(x)) / 2.5, most[1])
-        done = ~(jnp.abs(value[:2]).max() > tolerance) | (count == _MOST_STEPS)
-        p, log_omega = jnp.where(done, x[0], jnp.maximum(p, 0)), jnp.where(done, x[1], log_omega)
-        return jnp.stack([p, log_omega, x[2] + value[2]]), done, count + 1
+        power = jnp.clip(2 * (p - 1), 1e-3, 2)
+        by_omega = jnp.log1p(jnp.maximum(power * by_omega, -0.99)) / power
+        new_p = jnp.maximum(jnp.clip(p + by_p, p / 2 - 0.1 * jnp.exp(log_omega), most[0]), 0)
+        new_omega = jnp.clip(log_omega + by_omega, math.log(smallest(p)) / 2.5, most[1])
+        done = ~(jnp.maximum(abs(first), abs(second)) > tolerance) | (count == _MOST_STEPS)
+        p, log_omega = choose(done, (p, log_omega), (new_p, new_omega))
+        return scalars_together(((p, log_omega, log_mean + third), done, count + 1))
 
-    state = lax.while_loop(lambda s: ~s[1], step, (start, jnp.array(False), jnp.array(0)))
-    return state[0]
+    return lax.while_loop(lambda s: ~s[1], step, (start, jnp.array(False), jnp.array(0)))[0]

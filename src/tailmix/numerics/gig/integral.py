@@ -15,9 +15,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.numerics.backend.jet import Jet, cumulants, indices, with_jet
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.bessel import trapezoid
 from tailmix.numerics.bessel.integrand import Peak
-from tailmix.numerics.bessel.rules import summary_by_order, summary_with_boundary
+from tailmix.numerics.bessel.rules import moments_by_order, moments_with_boundary
 from tailmix.numerics.elementary import frozen, hypot, largest, smallest
 
 LOG, LINEAR, INVERSE = (1, 0, 0), (0, 1, 0), (0, 0, 1)
@@ -101,7 +102,7 @@ def _evaluate(
 ) -> Sequence[Array]:
     a, b = -2 * linear, -2 * inverse
     v, z = jnp.abs(p), jnp.sqrt(a) * jnp.sqrt(b)
-    rule = summary_by_order if few_orders else summary_with_boundary
+    rule = moments_by_order if few_orders else moments_with_boundary
     if degree == 0:
         return rule(v, z, 0)
     if degree == 1:
@@ -112,7 +113,8 @@ def _evaluate(
     else:
         values = _by_general_rule(p, a, b, degree)
     diverges = [(a == 0) & (v <= j) | (b == 0) & (v <= k) for _, j, k in indices(3, degree)]
-    return [jnp.where(flag, largest(z) ** 0.5, x) for flag, x in zip(diverges, values, strict=True)]
+    pairs = zip(diverges, values, strict=True)
+    return scalars_together([jnp.where(flag, largest(z) ** 0.5, x) for flag, x in pairs])
 
 
 _jet = with_jet("gig_integral", _evaluate)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.numerics.backend.kernels import stored
+from tailmix.numerics.backend.kernels import scalars_together, stored
 from tailmix.numerics.bessel.integrand import decay_reach, growth_reach
 from tailmix.numerics.elementary import (
     exp_excess,
@@ -40,7 +40,7 @@ class LogGIG(NamedTuple):
         right, left = a * c / 2, b / c / 2
         # The slope at the peak is rounding error, but its derivatives are not.
         slope = tangent_only(right - left - p)
-        return LogGIG(*jnp.broadcast_arrays(-log_width, slope, right, left))
+        return LogGIG(*scalars_together(jnp.broadcast_arrays(-log_width, slope, right, left)))
 
     def mirrored(self, where: Any) -> "LogGIG":
         """The function of -u, in the chosen elements."""

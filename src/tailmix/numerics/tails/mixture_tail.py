@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfcx
 
-from tailmix.numerics.backend.kernels import stored
+from tailmix.numerics.backend.kernels import scalars_together, stored, together
 from tailmix.numerics.elementary import finite_exp, frozen, hypot, largest, log_odds
 from tailmix.numerics.tails.gig_tail import LogGIG
 from tailmix.numerics.tails.half_line import Window
@@ -72,7 +72,7 @@ def _landmarks(g: LogGIG, k: Array, m: Array) -> tuple[Array, Array, Array]:
 
 
 def _sum_pieces(g: LogGIG, k: Array, m: Array) -> Array:
-    top, zero, crosses = _landmarks(*frozen((g, k, m)))
+    g, k, m, (top, zero, crosses) = scalars_together((g, k, m, _landmarks(*frozen((g, k, m)))))
 
     def by_piece(*values: float) -> np.ndarray:
         return np.array(values, top.dtype).reshape(4, *[1] * top.ndim)
@@ -90,6 +90,9 @@ def _sum_pieces(g: LogGIG, k: Array, m: Array) -> Array:
     limit = jnp.where(crosses & (by_piece(0, 1, 0, 0) > 0), zero - top, jnp.inf)
     limit = jnp.where(crosses | (side < 0), limit, 0)
     window = Window.of(g.right + rising**2 / 2, g.left + falling**2 / 2, slope, limit)
+
+    # For a single point these are four numbers each, one for a piece.
+    g, rising, falling, depth, window = together((g, rising, falling, depth, window), up_to=4)
 
     def integrand(x: Array) -> Array:
         growth = jnp.expm1(jnp.minimum(x / 2, math.log(largest(x)) / 2))

@@ -15,7 +15,7 @@ from tailmix.fitting.data.reading import Table
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine import loop
 from tailmix.fitting.engine.loop import Budget
-from tailmix.fitting.engine.model import Data, Outcome
+from tailmix.fitting.engine.model import Data, Model, Outcome
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.rounds import ProgressBar, in_rounds
 from tailmix.fitting.models.gh import one_sided
@@ -46,6 +46,7 @@ def fit_traced(rows: Rows, options: Options, request: Request) -> Fit:
     family, gauge, history_length = request
     constant_rows, constant_options = frozen((rows, options))
     problem, state = _begin(constant_rows, constant_options, family.factors, history_length)
+    problem = problem._replace(model=dataclasses.replace(problem.model, argmax=family.argmax))
 
     def search(rows: Rows, problem: Problem, state: loop.State) -> tuple[Outcome, loop.State]:
         state = loop.run(problem.model, rows, problem.budget, state, problem.budget.max_steps)
@@ -76,12 +77,14 @@ def fit_eagerly(
         functools.partial(run, problem.model, data, problem.budget),
         state,
         work_a_step=table.rows.work_a_pass(),
-        after_each_step=ProgressBar(float(problem.budget.tolerance)) if progress else None,
+        after_each_step=ProgressBar(np.asarray(problem.budget.tolerance).item())
+        if progress
+        else None,
     )
-    outcome, suspect, (result, has_gauge) = _finish(problem, state, family, gauge)
-    if suspect:
+    outcome, suspect = _outcome_of(problem.model, state)
+    if family.has_one_sided_limit and suspect:
         outcome = try_one_sided(data, problem, outcome)
-        result, has_gauge = _to_fit(outcome, problem, state.steps, state.history, family, gauge)
+    result, has_gauge = to_fit(outcome, problem, state.steps, state.history, family, gauge)
     if history_length is not None:
         passes = np.asarray(result.history)[: result.steps]
         result = dataclasses.replace(result, history=jnp.asarray(passes))
@@ -92,7 +95,7 @@ def fit_eagerly(
             "the fit ends below init, because the search from there ran into a spike, where the "
             "likelihood is unbounded. This is the result of a second, cautious search."
         )
-    if gauge is not None and not has_gauge:
+    if has_gauge is not None and result.usable and not has_gauge:
         messages.append(f"the fitted law has no gauge {gauge!r}, so it is in its family's own")
     return result, "\n".join(messages) or None
 
@@ -112,13 +115,10 @@ def _try_one_sided(data: Data, problem: Problem, outcome: Outcome) -> Outcome:
     return one_sided.better_of(outcome, limit._replace(point=model.as_gh(limit.point, data)))
 
 
-@jax.jit(static_argnums=(2, 3))
-def _finish(
-    problem: Problem, state: loop.State, family: Family, gauge: Gauge | None
-) -> tuple[Outcome, Array | None, tuple[Fit, Array]]:
-    outcome = loop.result(problem.model, state)
-    suspect = one_sided.is_suspect(outcome) if family.has_one_sided_limit else None
-    return outcome, suspect, to_fit(outcome, problem, state.steps, state.history, family, gauge)
+@jax.jit
+def _outcome_of(model: Model, state: loop.State) -> tuple[Outcome, Array]:
+    outcome = loop.result(model, state)
+    return outcome, one_sided.is_suspect(outcome)
 
 
 def _ends_lower(outcome: Outcome, state: loop.State) -> bool:
@@ -126,7 +126,6 @@ def _ends_lower(outcome: Outcome, state: loop.State) -> bool:
     return end < start - 1e-3 - _ROUNDINGS * epsilon(outcome.objective) * abs(end)
 
 
-_to_fit = jax.jit(to_fit, static_argnums=(4, 5))
 begin_in_memory = jit_on_any_mesh(_begin, static=2)
 _IN_PYTHON = _begin, loop.run, _try_one_sided
 _COMPILED = begin_in_memory, jit_on_any_mesh(loop.run), jit_on_any_mesh(_try_one_sided)

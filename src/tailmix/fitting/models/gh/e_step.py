@@ -14,7 +14,7 @@ from tailmix.fitting.models.gh.missing import observed_parts
 from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.whitening import Whitening
 from tailmix.numerics.backend.jet import Jet
-from tailmix.numerics.backend.kernels import together
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG, width_jet
 from tailmix.numerics.linalg import matmul, squared_norm
@@ -31,8 +31,8 @@ class Candidate(NamedTuple):
     @staticmethod
     @jax.jit
     def at(point: Parameters, fixed: Fixed) -> "Candidate":
-        gig = together(fixed.gig(point.shape))
-        return Candidate(point, fixed, gig, together(width_jet(*gig, degree=1)))
+        gig = scalars_together(fixed.gig(point.shape))
+        return Candidate(point, fixed, gig, scalars_together(width_jet(*gig, degree=1)))
 
     @property
     def log_width(self) -> Array:
@@ -60,20 +60,20 @@ class Posterior(NamedTuple):
 def e_step(rows: Rows, candidate: Candidate) -> Sums:
     point, frame = candidate.point, candidate.point.whitening
     deviations, weights = rows.x - point.mu, rows.weights
-    if rows.gaps != Gaps.NONE:
+    skew, d = point.white_gamma()[:, None], rows.x.shape[1]
+    if rows.gaps == Gaps.CELLS:
+        seen = observed_parts(deviations, weights, point, one_block=rows.may_be_sharded)
+        posterior = posterior_of(seen.white, skew - seen.hidden_skew, seen.cells, candidate)
+        sums = accumulate(seen.white, posterior, seen.weights, frame, seen.log_det, seen.cells)
+        y = _weighted(posterior.y, seen.weights)
+        return sums._replace(statistics=seen.completed(sums.statistics, y))
+
+    if rows.gaps == Gaps.WHOLE_ROWS:
         weights = jnp.where(jnp.isnan(rows.x).all(1), 0, weights)
         deviations = jnp.where(jnp.isnan(rows.x) & (weights == 0)[:, None], 0, deviations)
-    skew = point.white_gamma()[:, None]
-    if rows.gaps != Gaps.CELLS:
-        white = frame.whiten(deviations)
-        posterior = posterior_of(white, skew, rows.x.shape[1], candidate)
-        return accumulate(white, posterior, weights, frame, frame.log_det(), rows.x.shape[1])
-
-    seen = observed_parts(deviations, weights, point, one_block=rows.may_be_sharded)
-    posterior = posterior_of(seen.white, skew - seen.hidden_skew, seen.cells, candidate)
-    sums = accumulate(seen.white, posterior, weights, frame, seen.log_det, seen.cells)
-    y = _weighted(posterior.y, weights)
-    return sums._replace(statistics=seen.completed(sums.statistics, weights, y))
+    white = frame.whiten(deviations)
+    posterior = posterior_of(white, skew, d, candidate)
+    return accumulate(white, posterior, weights, frame, frame.log_det(), d)
 
 
 def posterior_of(white: Array, skew: Array, d: Array | int, candidate: Candidate) -> Posterior:

@@ -31,6 +31,7 @@ from tailmix.inputs.frames import Labels
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.tracing import is_traced
 from tailmix.numerics.elementary import common_float
+from tailmix.numerics.gig.argmax import ArgMax, edge_argmax, gig_argmax, inverse_gaussian_argmax
 from tailmix.numerics.gig.integral import GAMMA_EDGE, INTERIOR, INVERSE_GAMMA_EDGE
 
 MIXING_TYPES: dict[str, type[Mixing]] = {
@@ -111,6 +112,13 @@ class Family(NamedTuple):
         return ("delta",) if self.edge == INVERSE_GAMMA_EDGE else ()
 
     @property
+    def argmax(self) -> ArgMax:
+        """The shortest M-step of the mixing law, for a program that serves this family alone."""
+        if self.mixing_type is InverseGaussian:
+            return inverse_gaussian_argmax
+        return gig_argmax if self.edge == INTERIOR else edge_argmax
+
+    @property
     def has_one_sided_limit(self) -> bool:
         """Whether `one_sided.py` can fit the limit of a vanishing dispersion."""
         on_a_line = self.d == 1 and self.factors is None
@@ -155,14 +163,15 @@ class Family(NamedTuple):
         elif order is None:
             order = self.static_order or self.mixing_type._order
         zero = np.zeros(self.d, dtype)
-        return Fixed(
-            order=np.asarray(order, dtype) if isinstance(order, float) else order.astype(dtype),
-            edge=np.int32(self.edge),
-            normal=np.bool_(self.is_normal),
-            symmetric=np.bool_(self.symmetric),
-            holds_mu=np.bool_(self.fixed_mu),
-            mu=zero if mu is None else zero + mu.astype(dtype),
-        )
+        values = {
+            "order": np.asarray(order, dtype) if isinstance(order, float) else order.astype(dtype),
+            "edge": np.int32(self.edge),
+            "normal": np.bool_(self.is_normal),
+            "symmetric": np.bool_(self.symmetric),
+            "holds_mu": np.bool_(self.fixed_mu),
+            "mu": zero if mu is None else zero + mu.astype(dtype),
+        }
+        return Fixed(**values)
 
     def locate(self, law: NormalMixture) -> tuple[Parameters, Fixed]:
         """A law of this family as a point, with the values of what is fixed taken from it."""
@@ -182,7 +191,7 @@ class Family(NamedTuple):
         else:
             order = p if self.static_order is None else self.static_order
             mixing = cast(Any, self.mixing_type)._from_gig(order, a, b)
-        frame, gamma = point.whitening, None if self.symmetric else point.gamma
+        frame, gamma = cast(Any, point.whitening), None if self.symmetric else point.gamma
         dispersion = Cholesky._unchecked(frame.factor()) if self.cholesky else frame.dispersion()
         if self.scalar:
             return GH._unchecked(*jax.tree.map(jnp.squeeze, (point.mu, gamma, dispersion)), mixing)

@@ -11,7 +11,7 @@ from tailmix.fitting.models.gh.e_step import Candidate
 from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.whitening import Whitening
 from tailmix.numerics.backend.trees import choose
-from tailmix.numerics.gig.argmax import Targets, gig_argmax
+from tailmix.numerics.gig.argmax import ArgMax, Targets, gig_argmax
 from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG, peak
 
 
@@ -21,7 +21,11 @@ def outer_in(frame: Whitening) -> Callable[[Array, Array], Array]:
 
 
 def m_step(
-    point: Parameters, eta: Blocks, fixed: Fixed, mixing: Array | None = None
+    point: Parameters,
+    eta: Blocks,
+    fixed: Fixed,
+    mixing: Array | None = None,
+    argmax: ArgMax = gig_argmax,
 ) -> tuple[Parameters, Array]:
     """The most likely law for these averages, solved in the whitened frame of `point`.
 
@@ -32,7 +36,7 @@ def m_step(
     mu, gamma, scatter = normal_part(eta, fixed.symmetric, fixed.holds_mu, outer_in(frame))
     mu, gamma = frame.colour(jnp.stack([mu, gamma], axis=1)).T
     targets = Targets.of_means(eta.mixing() if mixing is None else mixing)
-    gig = gig_argmax(targets, fixed.order, fixed.edge)
+    gig = argmax(targets, fixed.order, fixed.edge)
     gig = choose(fixed.normal, fixed.gig(point.shape), gig)
     new = Parameters.from_gig(point.mu + mu, gamma, frame.fitted(scatter), gig)
     sign = jnp.where(point.shape < 0, -1, 1)[1]

@@ -31,14 +31,15 @@ class Observed(NamedTuple):
     hidden_skew: Array  # the part of the whitened gamma inside the missing subspace
     cells: Array  # how many are observed
     log_det: Array  # of the observed cells' dispersion
+    weights: Array  # with zero for a row that has no cell
     noise: Array  # the weighted sum of the projections on the missing subspaces
     any_missing: Array
 
-    def completed(self, statistics: Blocks, weights: Array, weighted_y: Array) -> Blocks:
+    def completed(self, statistics: Blocks, weighted_y: Array) -> Blocks:
         """The statistics of the observed parts, plus the expected ones of the hidden parts."""
 
         def add_hidden() -> Blocks:
-            hidden = self.hidden_skew
+            hidden, weights = self.hidden_skew, self.weights
             cross = matmul(self.white * weights + hidden * (weighted_y / 2), hidden.T)
             return statistics._replace(
                 x=statistics.x + matmul(hidden, weighted_y),
@@ -54,8 +55,6 @@ def observed_parts(
 ) -> Observed:
     """For x - mu, with NaN in the missing cells."""
     (n, d), frame = deviations.shape, cast(FullWhitening, point.whitening)
-    absent = jnp.isnan(deviations)
-    white = frame.whiten(jnp.where(absent, 0, deviations))
     most = max((_CPU_BLOCK if on_cpu() else _ACCELERATOR_BLOCK) // (d * d), _FEWEST_ROWS_A_BLOCK)
     size = n if one_block else min(n, most)
     matrix, skew = frame.matrix(), point.white_gamma()
@@ -76,17 +75,23 @@ def observed_parts(
     def block(noise: Array, rows: tuple[Array, ...]) -> tuple:
         return lax.cond(anywhere(rows[0]), project, skip, noise, *rows)
 
-    def by_blocks(noise: Array, absent: Array, white: Array, weights: Array) -> tuple:
-        rows = (_padded_blocks(x, size) for x in (absent, white.T, weights))
-        noise, results = lax.scan(block, noise, tuple(rows))
-        return noise, tuple(lax.collapse(x, 0, 2)[:n].T for x in results)
+    def incomplete() -> tuple[Array, ...]:
+        absent = jnp.isnan(deviations)
+        white = frame.whiten(jnp.where(absent, 0, deviations))
+        counted = jnp.where(absent.all(1), 0, weights)
+        absent &= (counted != 0)[:, None]
+        rows = tuple(_padded_blocks(x, size) for x in (absent, white.T, counted))
+        noise, results = lax.scan(block, jnp.zeros_like(matrix), rows)
+        white, hidden_skew, log_det = (lax.collapse(x, 0, 2)[:n].T for x in results)
+        return white, hidden_skew, (~absent).sum(1).astype(white.dtype), log_det, counted, noise
 
-    any_missing = anywhere(absent)
-    noise, (white, hidden_skew, log_det) = lax.cond(
-        any_missing, by_blocks, skip, jnp.zeros_like(matrix), absent, white, weights
-    )
-    cells = (~absent).sum(1).astype(white.dtype)
-    return Observed(white, hidden_skew, cells, frame.log_det() + log_det, noise, any_missing)
+    def complete() -> tuple[Array, ...]:
+        white, zero = frame.whiten(deviations), jnp.zeros_like(weights)
+        return white, jnp.zeros_like(white), zero + d, zero, weights, jnp.zeros_like(matrix)
+
+    any_missing = anywhere(jnp.isnan(deviations))
+    seen = Observed._make([*lax.cond(any_missing, incomplete, complete), any_missing])
+    return seen._replace(log_det=seen.log_det + frame.log_det())
 
 
 def _padded_blocks(rows: Array, size: int) -> Array:

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -26,6 +27,7 @@ from tailmix.fitting.models.gh.shrinkage import Shrinkage
 from tailmix.fitting.models.gh.start import Restarts
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import epsilon, frozen
+from tailmix.numerics.gig.argmax import ArgMax, gig_argmax
 
 
 class Stage(enum.IntEnum):
@@ -52,6 +54,7 @@ class GHModel(Model):
     data_log_scale: Array
     shrinkage: Shrinkage | None = None
     restarts: Restarts | None = None
+    argmax: ArgMax = eqx.field(static=True, default=gig_argmax)
 
     def sums(self, point: Parameters, data: Data) -> tuple[Candidate, Sums]:
         candidate = Candidate.at(point, self.fixed)
@@ -83,7 +86,7 @@ class GHModel(Model):
             share = prior.strength / (totals.weight + prior.strength)
             target = prior.statistics(point, self.fixed)
             eta = jax.tree.map(lambda own, other: own + share * (other - own), eta, target)
-        return self.fixed.keep(point, m_step.m_step(point, eta, self.fixed)[0])
+        return self.fixed.keep(point, m_step.m_step(point, eta, self.fixed, argmax=self.argmax)[0])
 
     def moved(self, point: Parameters, change: Parameters) -> Parameters:
         moved = point.moved(change, self.fixed)

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from tailmix.distributions.base.law import law_of
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.fitting.data.reading import Table
+from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.parameters import Fixed
 from tailmix.inputs.checks import finite, positive, require
@@ -26,12 +27,12 @@ class Options(NamedTuple):
     """The values that a fit is given, as opposed to its `Family`."""
 
     fixed: Fixed
-    usual_shape: Any  # (p, omega) to start from
+    usual_shape: np.ndarray  # (p, omega) to start from
     init: NormalMixture | None
-    shrinkage: Any
-    target: Any
-    tolerance: Any
-    max_steps: Any
+    shrinkage: Array | None
+    target: NormalMixture | None
+    tolerance: Array
+    max_steps: np.int32
 
     def starting_shape(self) -> Array:
         (p, omega), order = self.usual_shape, self.fixed.order
@@ -43,14 +44,14 @@ def parse(
     table: Table,
     *,
     symmetric: bool = False,
-    init: Any = None,
+    init: NormalMixture | Fit | None = None,
     mu: Numbers = None,
     p: Numbers = None,
     dof: Numbers = None,
     diagonal: bool = False,
     factors: int | None = None,
     shrinkage: Numbers = None,
-    target: Any = None,
+    target: NormalMixture | Fit | None = None,
     tolerance: Numbers = None,
     max_steps: int,
 ) -> tuple[Family, Options]:
@@ -109,7 +110,7 @@ def _or_automatic(value: Numbers, name: str, dtype: DTypeLike) -> Any:
     return positive(value, name).astype(dtype).reshape(())
 
 
-def _law_option(law: Any, name: str, table: Table) -> NormalMixture | None:
+def _law_option(law: NormalMixture | Fit | None, name: str, table: Table) -> NormalMixture | None:
     if (law := law_of(law)) is None:
         return None
     d, dtype = table.rows.x.shape[1], table.rows.x.dtype

@@ -10,6 +10,7 @@ from tailmix.distributions.gh.density import Triple
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.base import PointMass
 from tailmix.fitting.models.gh.whitening import Whitening, whitening_of
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.elementary import asinh, frozen, sinh
 from tailmix.numerics.gig.integral import INTERIOR, peak
 
@@ -19,12 +20,12 @@ _ALL_BUT_NORMAL = 20  # as asinh of p and omega
 class Fixed(NamedTuple):
     """What a fit holds fixed. These are arrays, so all families share one compiled program."""
 
-    order: Any  # the fixed value of p, or inf
-    edge: Any
-    normal: Any
-    symmetric: Any
-    holds_mu: Any
-    mu: Any  # counts only if it is held
+    order: Array  # the fixed value of p, or inf
+    edge: Array
+    normal: Array
+    symmetric: Array
+    holds_mu: Array
+    mu: Array  # counts only if it is held
 
     @property
     def shape_moves(self) -> Array:
@@ -79,9 +80,9 @@ class Parameters(NamedTuple):
     @staticmethod
     def from_gig(mu: Array, gamma: Array, whitening: Whitening, gig: Triple) -> "Parameters":
         p, a, b = gig
-        c = peak(p, a, b)
-        shape = asinh(jnp.stack([p, jnp.sqrt(a) * jnp.sqrt(b)]))
-        return Parameters(mu, gamma * c, whitening.scaled(jnp.log(c)), shape)
+        c, omega = peak(p, a, b), jnp.sqrt(a) * jnp.sqrt(b)
+        c, log_c, *shape = scalars_together((c, jnp.log(c), asinh(p), asinh(omega)))
+        return Parameters(mu, gamma * c, whitening.scaled(log_c), jnp.stack(shape))
 
     @staticmethod
     def from_law(law: NormalMixture) -> "Parameters":
@@ -108,7 +109,7 @@ class Parameters(NamedTuple):
 
     def concentration(self) -> Array:
         """sqrt(p^2 + omega^2), about 1 / Var log Y. It is infinite for the normal law."""
-        return jnp.sqrt(jnp.square(sinh(self.shape)).sum())
+        return jnp.sqrt(jnp.square(sinh(self.shape[0])) + jnp.square(sinh(self.shape[1])))
 
     def white_gamma(self) -> Array:
         return self.whitening.whiten(self.gamma[None])[:, 0]

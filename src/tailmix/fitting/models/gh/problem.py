@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
-from tailmix.distributions.gh.normal_mixture import Gauge
+from tailmix.distributions.gh.normal_mixture import Gauge, NormalMixture
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine.curvature import as_maximum
 from tailmix.fitting.engine.loop import Budget
@@ -20,12 +21,13 @@ from tailmix.fitting.engine.status import Status, is_usable
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.model import GHModel
 from tailmix.fitting.models.gh.options import AUTOMATIC, Options
+from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.profile import Profile, profile_of
 from tailmix.fitting.models.gh.shrinkage import shrinkage_prior
 from tailmix.fitting.models.gh.start import starting_points
 from tailmix.inputs.frames import Labels
 from tailmix.inputs.names import UNNAMED, Names
-from tailmix.numerics.elementary import epsilon, tangent_only
+from tailmix.numerics.elementary import epsilon, smallest, tangent_only
 from tailmix.numerics.gig.integral import INTERIOR
 
 _DEFAULT_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
@@ -80,29 +82,15 @@ def to_fit(
     history: Array | None,
     family: Family,
     gauge: Gauge | None,
-) -> tuple[Fit, Array]:
-    """The fit without names, and whether its law has the gauge."""
-    point, status, fixed = outcome.point, outcome.status, problem.model.fixed
-    # The shape at which this family is the normal law, to rounding.
-    far = math.asinh(1 / epsilon(point.mu))
-    nearly_normal = far * jnp.stack([fixed.edge, fixed.edge == INTERIOR]).astype(point.mu.dtype)
-    shape = jnp.where(status == Status.NORMAL_LIMIT.code, nearly_normal, point.shape)
-    law, has_gauge = family.law_at(point._replace(shape=shape), fixed), jnp.array(True)
-    if gauge not in (None, family.gauge):
-        factor = law._gauge_factor(gauge)
-        law, has_gauge = law._rescaled(jnp.where(factor > 0, factor, 1)), factor > 0
-
-    profile = problem.profile
-    representable = jnp.isfinite(ravel_pytree(law)[0]).all() & (law._diagonal() > 0).all()
-    invalid = is_usable(status) & ~representable | (status == Status.INVALID_DATA.code)
-    invalid |= jnp.maximum(profile.rows, profile.weight) < family.fewest_rows
-    law, log_likelihood = jax.tree.map(
-        lambda x: jnp.where(invalid, jnp.nan, x), (law, outcome.log_likelihood)
-    )
+) -> tuple[Fit, Array | None]:
+    """The fit without names and, if another gauge was asked for, whether its law has that."""
+    fixed, profile = problem.model.fixed, problem.profile
+    point, log_likelihood, status = _checked(outcome, fixed, profile, np.int32(family.fewest_rows))
+    law, has_gauge = _law_in_gauge(point, fixed, family, gauge)
     fit = Fit(
         dist=law,
         log_likelihood=log_likelihood,
-        status_code=jnp.where(invalid, Status.INVALID_DATA.code, status),
+        status_code=status,
         steps=steps,
         observations=profile.weight,
         missing_cells=profile.missing_cells,
@@ -112,7 +100,39 @@ def to_fit(
         _names=UNNAMED,
         model=family,
     )
-    return fit, has_gauge | invalid
+    return fit, has_gauge
+
+
+@jax.jit
+def _checked(
+    outcome: Outcome, fixed: Fixed, profile: Profile, fewest_rows: ArrayLike
+) -> tuple[Parameters, Array, Array]:
+    """The point, log-likelihood and status to report. All families share this program."""
+    point, status = outcome.point, outcome.status
+    # The shape at which this family is the normal law, to rounding.
+    far = math.asinh(1 / epsilon(point.mu))
+    nearly_normal = far * jnp.stack([fixed.edge, fixed.edge == INTERIOR]).astype(point.mu.dtype)
+    shape = jnp.where(status == Status.NORMAL_LIMIT.code, nearly_normal, point.shape)
+
+    fits_the_type = (jnp.abs(2 * point.whitening.log_scale) < -math.log(smallest(point.mu))).all()
+    invalid = is_usable(status) & ~fits_the_type | (status == Status.INVALID_DATA.code)
+    invalid |= jnp.maximum(profile.rows, profile.weight) < fewest_rows
+    point, log_likelihood = jax.tree.map(
+        lambda x: jnp.where(invalid, jnp.nan, x),
+        (point._replace(shape=shape), outcome.log_likelihood),
+    )
+    return point, log_likelihood, jnp.where(invalid, Status.INVALID_DATA.code, status)
+
+
+@jax.jit(static_argnums=(2, 3))
+def _law_in_gauge(
+    point: Parameters, fixed: Fixed, family: Family, gauge: Gauge | None
+) -> tuple[NormalMixture, Array | None]:
+    law = family.law_at(point, fixed)
+    if gauge is None or gauge == family.gauge:
+        return law, None
+    factor = law._gauge_factor(gauge)
+    return law._rescaled(jnp.where(factor > 0, factor, 1)), factor > 0
 
 
 def with_columns(fit: Fit, columns: Labels | None) -> Fit:

@@ -130,7 +130,7 @@ def check_profile(profile: Profile, family: Family, columns: Labels | None) -> N
             "shrinkage."
         )
     if faults.any():
-        fault, column = np.argwhere(faults)[0]
+        fault, column = np.argwhere(faults)[0].tolist()
         reason = _FAULTS[fault].format(dtype=weight.dtype)
         raise ValueError(f"{name_column(columns, column)} {reason}")
 

@@ -34,6 +34,7 @@ class Shrinkage(NamedTuple):
 
     def statistics(self, point: Parameters, fixed: Fixed) -> Blocks:
         """The target's coordinates in the frame and gauge of `point`."""
+        assert point.log_gauge is not None
         frame, unit = point.whitening, jnp.exp(point.log_gauge)
         mu, gamma = frame.whiten(jnp.stack([self.mu - point.mu, self.gamma * unit])).T
         root = frame.whiten(self.root.T)

@@ -105,5 +105,5 @@ def _other_loadings(frame: Whitening) -> Array | None:
         choices = [rng.choice(d, k, replace=False) for _ in range(_MOST_RESTARTS)]
     loadings = rng.uniform(-0.1, 0.1, (len(choices), d, k)) / math.sqrt(k)
     for start, columns in zip(loadings, choices, strict=True):
-        start[list(columns)] = math.sqrt(_EXPLAINED_SHARE) * np.eye(k)
+        start[np.array(columns)] = math.sqrt(_EXPLAINED_SHARE) * np.eye(k)
     return jnp.asarray(loadings, frame.loadings.dtype)
