@@ -69,7 +69,7 @@ def page():
     public = {name: getattr(tm, name) for name in tm.__all__}
     plots = {
         f"plot.{name}": getattr(tm.plot, name)
-        for name in ("histogram", "qq", "contours", "history", "prior_posterior")
+        for name in ("histogram", "qq", "contours", "history", "prior_posterior", "backtest")
     }
     parts = [
         "# API reference",

@@ -81,6 +81,7 @@ def calls(law):
         if name == "posterior":
             known["x"] = event(getattr(law, "law", law))
         arguments = [known[p.name] for p in parameters if p.default is p.empty]
+        arguments += [0.5] * (name == "conditional")
         return lambda law: getattr(law, name)(*arguments)
 
     methods = inspect.getmembers(type(law), inspect.isfunction)

@@ -10,9 +10,10 @@ from arch import arch_model
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def check_backtest(results):
-    assert results["fits"].converged.mean() > 0.8
-    assert 45 < results["breaches"]["nig"] < results["breaches"]["normal"]
+def check_portfolio(results):
+    weights, result = results["weights"], results["result"]
+    assert weights.min() >= 0 and weights.max() <= 0.6 and np.isclose(weights.sum(), 1)
+    assert 0.02 < result.breaches.mean() < 0.045 and result.independence.p_value < 0.01
 
 
 def check_garch(results):
@@ -21,15 +22,9 @@ def check_garch(results):
     assert abs(results["beta"] - peer.params["beta[1]"]) < 0.01
 
 
-def check_portfolio(results):
-    assert results["best"].x[2] < 1e-9 < results["best"].x[0]
-    assert np.isclose(results["contributions"].sum(), results["risk"])
-
-
 CHECKS = {
-    "backtest_value_at_risk": check_backtest,
     "garch_nig": check_garch,
-    "long_only_portfolio": check_portfolio,
+    "portfolio_backtest": check_portfolio,
     "fit_returns": lambda r: np.testing.assert_equal(
         (r["fit"].converged, r["choice"].best.family), (True, "gh")
     ),

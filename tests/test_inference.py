@@ -47,7 +47,13 @@ def test_normal_standard_errors():
 def test_coverage_by_simulation():
     truth = tm.GH.nig(0.1, 0.3, 1.2, 1.0)
     samples = truth.sample(jax.random.key(1), (300, 1000))
-    results = jax.jit(jax.vmap(lambda x: tm.inference(tm.fit(x, "nig"), x)))(samples)
+
+    def analysis(x):
+        errors = tm.inference(tm.fit(x, "nig"), x)
+        return errors, errors.of(lambda law: law.value_at_risk(0.01))
+
+    results, (at_risk, error) = jax.jit(jax.vmap(analysis))(samples)
+    assert 0.91 < np.mean(abs(at_risk - truth.value_at_risk(0.01)) < 1.96 * error) < 0.985
     values = {
         "mu": truth.mu,
         "gamma": truth.gamma,

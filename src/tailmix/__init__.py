@@ -36,7 +36,7 @@ from tailmix.fitting.fit import fit
 from tailmix.fitting.gradient import fit_gradient
 from tailmix.fitting.online import OnlineState, online_init, online_step
 from tailmix.fitting.unconstrained import unconstrain
-from tailmix.interop import to_numpyro
+from tailmix.interop import to_arch, to_numpyro
 from tailmix.interop.conventions import (
     from_alpha_bar,
     from_alpha_beta,
@@ -48,12 +48,21 @@ from tailmix.interop.conventions import (
 from tailmix.interop.scipy_stats import from_scipy, to_scipy
 from tailmix.interop.storage import load, save
 from tailmix.numerics.backend.cache import enable_compilation_cache
-from tailmix.risk.portfolio import Portfolio, efficient_frontier, minimum_risk_portfolio
+from tailmix.risk.backtest import Backtest, Verdict, backtest
+from tailmix.risk.portfolio import (
+    Portfolio,
+    RiskContributions,
+    efficient_frontier,
+    minimum_risk_portfolio,
+    risk_contributions,
+    risk_parity_portfolio,
+)
 from tailmix.special import log_kv, log_kve
 
 __all__ = [
     "GH",
     "GIG",
+    "Backtest",
     "Blocks",
     "Cholesky",
     "Chunks",
@@ -75,8 +84,11 @@ __all__ = [
     "OnlineState",
     "PointMass",
     "Portfolio",
+    "RiskContributions",
     "Selection",
     "Status",
+    "Verdict",
+    "backtest",
     "characteristic_value",
     "efficient_frontier",
     "enable_compilation_cache",
@@ -98,12 +110,15 @@ __all__ = [
     "monte_carlo_squared_hellinger",
     "online_init",
     "online_step",
+    "risk_contributions",
+    "risk_parity_portfolio",
     "save",
     "select",
     "shard_rows",
     "squared_hellinger",
     "to_alpha_bar",
     "to_alpha_beta",
+    "to_arch",
     "to_chi_psi",
     "to_numpyro",
     "to_scipy",

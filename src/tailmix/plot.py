@@ -7,6 +7,7 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.special import betaincinv
 
 from tailmix.distributions.base.law import Law
 from tailmix.distributions.gh.multivariate import MultivariateGH
@@ -15,6 +16,7 @@ from tailmix.fitting.data.reading import data_labels, law_and_events
 from tailmix.fitting.engine.result import Fit
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.tracing import require_concrete
+from tailmix.risk.backtest import Backtest
 
 _DATA, _LAW = "0.62", "C0"
 _MASSES = np.array([0.99, 0.9, 0.5])  # that contours enclose
@@ -85,6 +87,8 @@ def qq(
 ) -> Axes:
     """The sorted data against the quantiles of a law or a fit.
 
+    If the law is right, each point lies in the shaded band with probability 95%.
+
     Args:
         law: A law or a fit.
         x: The data, with one event a row.
@@ -95,9 +99,13 @@ def qq(
         The axes.
     """
     (scalar, x, name), ax = _column(law, x, column), _axes(ax)
-    ax.plot(
-        scalar.icdf((np.arange(len(x)) + 0.5) / len(x)), np.sort(x), ".", color="0.35", markersize=4
-    )
+    n, ranks = len(x), np.arange(1, len(x) + 1)
+    # The probability below the k-th smallest of n draws has a beta law.
+    band = (betaincinv(ranks, n + 1 - ranks, level) for level in (0.025, 0.975))
+    middle, low, high = (scalar.icdf(q) for q in ((ranks - 0.5) / n, *band))
+    ax.plot(middle, np.sort(x), ".", color="0.35", markersize=4)
+    ax.set_ylim(ax.get_ylim())  # the band's ends would squeeze the data
+    ax.fill_between(middle, low, high, color=_LAW, alpha=0.2, linewidth=0)
     ax.axline((x.mean(), x.mean()), slope=1, color=_LAW, linewidth=1)
     ax.set(xlabel="quantile of the law", ylabel=_literal(name))
     return ax
@@ -191,4 +199,28 @@ def prior_posterior(prior: NormalGamma, posterior: NormalGamma, ax: Axes | None 
         ax.plot([], [], color=color, label=label)
     ax.set(xlabel="mean", ylabel="precision")
     ax.legend(frameon=False)
+    return ax
+
+
+def backtest(result: Backtest, ax: Axes | None = None) -> Axes:
+    """Returns over time, above the forecasts of risk, with the breaches marked.
+
+    Args:
+        result: From `backtest`.
+        ax: The matplotlib axes to draw on. By default new ones.
+
+    Returns:
+        The axes.
+    """
+    require_concrete("a plot", "it needs values", result)
+    ax, returns = _axes(ax), np.asarray(result.returns)
+    days = np.flatnonzero(result.breaches)
+    ax.plot(returns, color=_DATA, linewidth=0.5, label="return")
+    ax.plot(-result.value_at_risk, color=_LAW, linewidth=1.2, label="value at risk")
+    if result.expected_shortfall is not None:
+        shortfall = -result.expected_shortfall
+        ax.plot(shortfall, "--", color=_LAW, linewidth=1, label="expected shortfall")
+    ax.plot(days, returns[days], ".", color="C3", label=f"{len(days)} breaches")
+    ax.set(xlabel="day", ylabel="return")
+    ax.legend(frameon=False, ncols=2, loc="upper left")
     return ax

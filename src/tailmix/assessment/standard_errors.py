@@ -1,7 +1,8 @@
 """Standard errors from the observed information."""
 
 import functools
-from typing import cast
+from collections.abc import Callable
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -13,11 +14,11 @@ from tailmix.distributions.gh.dispersion import structure
 from tailmix.distributions.gh.normal_mixture import Gauge, NormalMixture
 from tailmix.fitting.data.reading import read
 from tailmix.fitting.data.rows import Rows
-from tailmix.fitting.engine.curvature import Uncertainty, uncertainty
+from tailmix.fitting.engine.curvature import Uncertainty, moved_by, no_change, uncertainty
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.model import GHModel
-from tailmix.fitting.models.gh.parameters import Parameters
+from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.inputs.checks import require
 from tailmix.inputs.names import Names
 from tailmix.inputs.numbers import Numbers
@@ -26,7 +27,7 @@ from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import has_values
 from tailmix.numerics.elementary import epsilon
 from tailmix.numerics.gig.integral import INTERIOR
-from tailmix.numerics.linalg import squared_norm
+from tailmix.numerics.linalg import matmul, squared_norm
 from tailmix.text import text_table
 
 # A fit from which a Newton step gains more nats than this is not the maximum for the data.
@@ -49,7 +50,10 @@ class Inference(eqx.Module):
     estimates: Array
     covariance: Array
     on_boundary: Array
+    _model: GHModel  # which starts at the maximum
+    _inverse_information: Array
     _columns: Names
+    _gauge: Gauge = eqx.field(static=True)
     _family: Family = eqx.field(static=True)
 
     @property
@@ -67,6 +71,34 @@ class Inference(eqx.Module):
     def standard_errors(self) -> Array:
         """The square roots of the diagonal of `covariance`."""
         return jnp.sqrt(jnp.diagonal(self.covariance, axis1=-2, axis2=-1))
+
+    @in_default_settings
+    def of(self, function: Callable[[Any], Numbers]) -> tuple[Array, Array]:
+        """The standard error of any function of the law, by the delta method.
+
+        Args:
+            function: From a law to a number or an array. JAX must be able to differentiate it.
+
+        Returns:
+            Its estimate and its standard error, each of that shape.
+
+        Example:
+            >>> x = tm.GH.normal(0.0, 1.0).sample(jax.random.key(0), 400)
+            >>> mean, error = tm.inference(tm.fit(x, "normal"), x).of(lambda law: law.mean())
+            >>> print(f"{20 * error / x.std():.3f}")
+            1.000
+        """
+        if self.estimates.ndim > 1:
+            raise ValueError("this is a batch of inferences; use vmap to call `of` on each")
+
+        def value(change: Array) -> tuple[Array, Array]:
+            law = _moved_law(self._model, change, self._family, self._gauge)
+            return (result := jnp.asarray(function(law._with_names(self._columns)))), result
+
+        zero = jnp.zeros_like(self._inverse_information[0])
+        slopes, estimate = jax.jacrev(value, has_aux=True)(zero)
+        variance = (matmul(slopes, self._inverse_information) * slopes).sum(-1)
+        return estimate, jnp.where(jnp.isfinite(estimate), jnp.sqrt(variance), jnp.nan)
 
     def __getitem__(self, name: str) -> tuple[Array, Array]:
         self._columns.candidates()  # which tells a trace that it depends on them
@@ -123,7 +155,8 @@ def inference(
         fit.dist.in_gauge(gauge)
 
     rows, law = family.readable(rows), fit.dist._unnamed()
-    found, on_boundary, smooth = _observed(rows, law, family, gauge or family.gauge)
+    gauge = gauge or family.gauge
+    found, model, on_boundary, smooth = _observed(rows, law, family, gauge)
     rounding = 8 * found.rounding + 64 * epsilon(fit.log_likelihood) * jnp.abs(fit.log_likelihood)
     same_data = jnp.abs(found.log_likelihood - fit.log_likelihood) <= rounding + 1e-6
     same_data &= jnp.isclose(found.weight, observations, rtol=1e-5, atol=0)
@@ -135,12 +168,39 @@ def inference(
         "weights that it was fitted to.",
     )
     valid = converged & smooth & same_data & at_maximum & ~on_boundary.any()
-    covariance = jnp.where(valid, found.covariance, jnp.nan)
-    return Inference(found.estimates, covariance, on_boundary, fit._names, family)
+    return Inference(
+        estimates=found.estimates,
+        covariance=jnp.where(valid, found.covariance, jnp.nan),
+        on_boundary=on_boundary,
+        _model=model,
+        _inverse_information=jnp.where(valid, found.inverse_information, jnp.nan),
+        _columns=fit._names,
+        _gauge=gauge,
+        _family=family,
+    )
 
 
 def _entries(family: Family) -> tuple[np.ndarray, ...]:
     return np.tril_indices(family.d) if family.factors is None else np.diag_indices(family.d)
+
+
+def _coordinates(point: Parameters, family: Family) -> np.ndarray:
+    """Those that may move. Only the upper triangle of a full whitening is known here never to."""
+    moves = jax.tree.map(lambda leaf: np.ones(leaf.shape), point)
+    if family.factors is None:
+        moves = moves._replace(whitening=moves.whitening._replace(lower=np.tri(family.d, k=-1)))
+    return np.flatnonzero(np.concatenate(jax.tree.leaves(moves), axis=None))
+
+
+def _law_at(point: Parameters, fixed: Fixed, family: Family, gauge: Gauge) -> NormalMixture:
+    law = family.law_at(point, fixed)
+    return law if gauge == family.gauge else law._rescaled(law._gauge_factor(gauge))
+
+
+@jax.jit(static_argnums=(2, 3))
+def _moved_law(model: GHModel, change: Array, family: Family, gauge: Gauge) -> NormalMixture:
+    whole = no_change(model.start).at[_coordinates(model.start, family)].set(change)
+    return _law_at(moved_by(model, model.start, whole), model.fixed, family, gauge)
 
 
 def _listed(law: NormalMixture, family: Family) -> Array:
@@ -153,26 +213,17 @@ def _listed(law: NormalMixture, family: Family) -> Array:
 @functools.partial(jit_on_any_mesh, static=2)
 def _observed(
     rows: Rows, law: NormalMixture, family: Family, gauge: Gauge
-) -> tuple[Uncertainty, Array, Array]:
+) -> tuple[Uncertainty, GHModel, Array, Array]:
     """Also which estimates are on a boundary, and whether the likelihood is smooth in mu."""
     point, fixed = family.locate(jax.tree.map(lambda leaf: leaf.astype(rows.x.dtype), law))
     model = GHModel(point, fixed.held_on_boundary(point), point.whitening.log_scale)
 
-    def estimates_at(point: Parameters) -> Array:
-        law = family.law_at(point, fixed)
-        law = law if gauge == family.gauge else law._rescaled(law._gauge_factor(gauge))
-        return _listed(law, family)
-
-    # Only the upper triangle of a full whitening is known here never to move.
-    moves = jax.tree.map(lambda leaf: np.ones(leaf.shape), point)
-    if family.factors is None:
-        moves = moves._replace(whitening=moves.whitening._replace(lower=np.tri(family.d, k=-1)))
     found = uncertainty(
         model,
         rows,
         point,
-        estimates_at,
-        coordinates=np.flatnonzero(np.concatenate(jax.tree.leaves(moves), axis=None)),
+        lambda point: _listed(_law_at(point, fixed, family, gauge), family),
+        coordinates=_coordinates(point, family),
         redundant=(family.factors or 0) > 1,  # rotating the factors changes nothing
     )
 
@@ -183,4 +234,4 @@ def _observed(
     nearest = jnp.nanmin(squared_norm(point.whitening.whiten(rows.x - point.mu), 0))
     on_a_row = nearest + b < epsilon(nearest) ** 0.5
     smooth = ~on_a_row | (p > family.d / 2 + 1) | family.is_normal | family.fixed_mu
-    return found, on_boundary, smooth
+    return found, model, on_boundary, smooth

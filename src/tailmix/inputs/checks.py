@@ -62,6 +62,7 @@ def if_confidence_level(value: float) -> str:
 
 _SMALLEST_FLOAT32 = np.finfo(np.float32).tiny
 finite = Constraint("finite", np.isfinite)
+not_nan = Constraint("a number or infinite", lambda x: x == x)
 positive = Constraint("positive and finite", lambda x: (x > 0) & (x < np.inf))
 non_negative = Constraint("non-negative and finite", lambda x: (x >= 0) & (x < np.inf))
 tail_share = Constraint("from 0 to 1/2", lambda x: ~(x < 0) & ~(x > 0.5), if_confidence_level)

@@ -17,3 +17,18 @@ def to_numpyro(law: Law) -> Any:
     from tailmix.interop.numpyro_sites import site
 
     return site(law_of(law))
+
+
+def to_arch(family: str, *, seed: Any = None) -> Any:
+    """A family as the innovations of a volatility model in the `arch` package.
+
+    Args:
+        family: "gh", "nig", "vg", "skew_t", "t" or "hyperbolic".
+        seed: A seed or a NumPy generator, for simulations.
+
+    Returns:
+        An `arch` distribution with mean 0 and variance 1, to assign to a model's `distribution`.
+    """
+    from tailmix.interop.arch_innovations import Innovations
+
+    return Innovations(family, seed=seed)

@@ -14,14 +14,12 @@ from numpyro.distributions.util import validate_sample
 
 from tailmix.distributions.base.scalar import ScalarLaw
 from tailmix.distributions.mixing.base import Mixing
-from tailmix.inputs.checks import Constraint, broadcast_shape, require
+from tailmix.inputs.checks import broadcast_shape, not_nan, require
 from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import is_traced
 from tailmix.numerics.elementary import common_float, epsilon, frozen
-
-_not_nan = Constraint("a number or infinite", lambda x: x == x)
 
 
 class _Limited(Distribution):
@@ -39,7 +37,7 @@ class _Limited(Distribution):
         if not is_traced(low, high):
             require(np.asarray(low) < np.asarray(high), "low must be below high")
         self.bounded = tuple(is_traced(x) or bool(np.isfinite(x).any()) for x in (low, high))
-        low, high = _not_nan(low, "low"), _not_nan(high, "high")
+        low, high = not_nan(low, "low"), not_nan(high, "high")
         if isinstance(law, Mixing):
             low, self.bounded = jnp.maximum(low, 0), (True, self.bounded[1])
         # With equal ranks, a stack of these is a batch, as for laws.

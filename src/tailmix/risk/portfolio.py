@@ -1,39 +1,28 @@
-"""Portfolios of least risk, when the assets' returns have a `MultivariateGH` law.
-
-The risk of weights w is -w'mu + sigma rho(w'gamma / sigma), with sigma^2 = w'Sigma w and rho the
-risk of the scalar law with mu = 0 and unit dispersion. So the best weights leave those of least
-sigma only along two directions, which change w'mu and w'gamma. Given the slope of rho the best
-step has a closed form, and one scalar equation makes that slope consistent.
-"""
+"""Portfolios, when the assets' returns have a `MultivariateGH` law."""
 
 import functools
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from tailmix.distributions.base.law import law_of
-from tailmix.distributions.gh.dispersion import structure
 from tailmix.distributions.gh.multivariate import MultivariateGH
-from tailmix.distributions.gh.univariate import GH
-from tailmix.distributions.mixing.base import Mixing
-from tailmix.inputs.checks import Constraint, finite, if_confidence_level, require
+from tailmix.fitting.engine.result import Fit
+from tailmix.inputs.checks import finite, positive, require
 from tailmix.inputs.frames import Labels
 from tailmix.inputs.numbers import Numbers
-from tailmix.numerics.backend.derivative_form import differentiated_as
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import has_values, is_traced
-from tailmix.numerics.elementary import common_float, epsilon, frozen
-from tailmix.numerics.linalg import matvec
-from tailmix.numerics.roots import as_root, secant_root
+from tailmix.numerics.elementary import common_float
+from tailmix.risk.bounded import Limits, least_risk_bounded
+from tailmix.risk.limits import check_target, read_limits
+from tailmix.risk.measures import Measure, Risk, small_tail
+from tailmix.risk.parity import parity_weights
+from tailmix.risk.unbounded import least_risk_unbounded
 from tailmix.text import text_table
-
-Measure = Literal["expected_shortfall", "value_at_risk", "variance"]
-_tail = Constraint("between 0 and 1/2", lambda x: (x > 0) & (x < 0.5), if_confidence_level)
 
 
 class _PortfolioFields(NamedTuple):
@@ -45,7 +34,7 @@ class _PortfolioFields(NamedTuple):
 class Portfolio(_PortfolioFields):
     """A tuple (weights, expected_return, risk), which prints with the assets' names.
 
-    The weights lie along the last axis in the law's order, sum to one, and may be negative. For
+    The weights lie along the last axis in the law's order, and sum to one. For
     expected shortfall and value at risk, a positive risk is a loss.
     """
 
@@ -60,40 +49,76 @@ class Portfolio(_PortfolioFields):
         return text_table(header, [[name, *np.ravel(values)] for name, values in rows])
 
 
+class _ContributionFields(NamedTuple):
+    contributions: Array
+    risk: Array
+
+
+class RiskContributions(_ContributionFields):
+    """A tuple (contributions, risk), which prints with the assets' names.
+
+    The contributions lie along the last axis in the law's order, and sum to the risk.
+    """
+
+    columns: Labels | None = None
+
+    def __repr__(self) -> str:
+        if self.columns is None or not has_values(self) or self.risk.ndim:
+            return super().__repr__()
+        parts = zip((*self.columns, "total"), np.append(*self), strict=True)
+        rows = [(name, part, f"{part / self.risk:.1%}") for name, part in parts]
+        return text_table(("", "contribution", "share"), rows)
+
+
 @in_default_settings
 def minimum_risk_portfolio(
-    law: MultivariateGH,
+    law: MultivariateGH | Fit,
     measure: Measure = "expected_shortfall",
     tail: Numbers = 0.05,
     target_return: Numbers = None,
+    *,
+    bounds: tuple[Numbers, Numbers] | None = None,
+    current: Numbers = None,
+    cost: Numbers = None,
 ) -> Portfolio:
-    """The fully invested portfolio of least risk. Weights may be negative.
+    """The fully invested portfolio of least risk. Without bounds, weights may be negative.
 
     Args:
         law: The law of the assets' returns, or a fit.
         measure: "expected_shortfall", "value_at_risk" or "variance".
         tail: The share of bad outcomes, for the first two measures.
         target_return: The mean that the portfolio must have, if any.
+        bounds: A pair (low, high). Each is None, a number, or one for each asset.
+        current: The weights that are held now.
+        cost: The cost of trading a unit of weight, in the units of the measure: a number, or one
+            for each asset. The portfolio then minimises its risk plus the cost of reaching it.
 
     Returns:
-        A `Portfolio`. If leverage lowers the risk without bound it is an error, or NaN if traced.
+        A `Portfolio`, whose risk and return leave out any costs. If there is no such portfolio, or
+        the search for it does not converge, that is an error; or NaN when traced.
 
     Example:
         >>> law = tm.MultivariateGH.normal([0.0, 0.0], tm.Diagonal([1.0, 3.0]))
-        >>> print(tm.minimum_risk_portfolio(law, "variance").weights.round(2))
-        [0.75 0.25]
+        >>> print(tm.minimum_risk_portfolio(law, "variance", bounds=(0, 0.6)).weights.round(2))
+        [0.6 0.4]
     """
     if target_return is not None:
         target_return = finite(target_return, "target_return").reshape(())
-    return _checked(law, measure, tail, target_return)
+    assets = _assets(law, measure)
+    limits = read_limits(assets, bounds, current, cost)
+    return _least_risk(assets, measure, tail, target_return, limits)
 
 
 @in_default_settings
 def efficient_frontier(
-    law: MultivariateGH,
+    law: MultivariateGH | Fit,
     returns: Numbers,
     measure: Measure = "expected_shortfall",
     tail: Numbers = 0.05,
+    *,
+    bounds: tuple[Numbers, Numbers] | None = None,
+    current: Numbers = None,
+    cost: Numbers = None,
 ) -> Portfolio:
     """The portfolio of least risk for each of several expected returns.
 
@@ -102,139 +127,147 @@ def efficient_frontier(
         returns: Shape (m,).
         measure: "expected_shortfall", "value_at_risk" or "variance".
         tail: The share of bad outcomes, for the first two measures.
+        bounds: A pair (low, high). Each is None, a number, or one for each asset.
+        current: The weights that are held now.
+        cost: The cost of trading a unit of weight, in the units of the measure: a number, or one
+            for each asset. The portfolio then minimises its risk plus the cost of reaching it.
 
     Returns:
         A `Portfolio` with weights of shape (m, d).
     """
-    return _checked(law, measure, tail, finite(returns, "returns").ravel())
+    assets = _assets(law, measure)
+    limits = read_limits(assets, bounds, current, cost)
+    return _least_risk(assets, measure, tail, finite(returns, "returns").ravel(), limits)
+
+
+@in_default_settings
+def risk_parity_portfolio(
+    law: MultivariateGH | Fit,
+    measure: Measure = "expected_shortfall",
+    tail: Numbers = 0.05,
+    *,
+    shares: Numbers = None,
+) -> Portfolio:
+    """The long-only portfolio to whose risk every asset contributes equally.
+
+    Args:
+        law: The law of the assets' returns, or a fit.
+        measure: "expected_shortfall", "value_at_risk" or "variance".
+        tail: The share of bad outcomes, for the first two measures.
+        shares: Other proportions for the contributions: one above zero for each asset.
+
+    Returns:
+        A `Portfolio`. If there is none, that is an error; or NaN when traced.
+    """
+    assets = _assets(law, measure)
+    shares = np.ones(assets.dimension) if shares is None else assets._read(shares, "shares")
+    if (shares := positive(shares, "shares")).shape != assets.event_shape:
+        raise ValueError(f"shares must have shape {assets.event_shape}, got {shares.shape}")
+    found = _parity(assets._unnamed(), small_tail.unrounded(tail, "tail"), shares, measure)
+    failure = "no portfolio has these shares: some long-only one has a risk of zero or less"
+    return _checked(*found, assets, measure, failure)
+
+
+@in_default_settings
+def risk_contributions(
+    law: MultivariateGH | Fit,
+    weights: Numbers,
+    measure: Measure = "expected_shortfall",
+    tail: Numbers = 0.05,
+) -> RiskContributions:
+    """Each asset's part in the risk of a portfolio: its weight times the slope in that weight.
+
+    Args:
+        law: The law of the assets' returns, or a fit.
+        weights: Shape (..., d), or a dict or Series in which an absent name has weight zero.
+        measure: "expected_shortfall", "value_at_risk" or "variance".
+        tail: The share of bad outcomes, for the first two measures.
+
+    Returns:
+        The contributions, of the shape of the weights, and the risk that they sum to.
+    """
+    assets = _assets(law, measure)
+    weights, tail = assets._read_weights(weights), small_tail.unrounded(tail, "tail")
+    result, has_moments = _contributions(assets._unnamed(), weights, tail, measure)
+    require(has_moments, f"the law lacks the moments for {measure}")
+    result.columns = assets.columns
+    return result
+
+
+def _assets(value: MultivariateGH | Fit, measure: Measure) -> MultivariateGH:
+    law = law_of(value)
+    if not isinstance(law, MultivariateGH) or law.batch_shape:
+        raise ValueError(f"law must be one MultivariateGH, got {law!r}. Use vmap for a batch.")
+    if measure not in get_args(Measure):
+        raise ValueError(f"measure must be one of {get_args(Measure)}, got {measure!r}")
+    return law
+
+
+def _least_risk(
+    law: MultivariateGH,
+    measure: Measure,
+    tail: Numbers,
+    target: Array | None,
+    limits: Limits | None,
+) -> Portfolio:
+    tail = small_tail.unrounded(tail, "tail")
+    if limits is not None and target is not None and not is_traced(law, target, limits):
+        check_target(target, law.mean(), limits)
+    failure = (
+        "no portfolio has least risk: either leverage lowers the risk without bound, or all assets "
+        "have the same mean and the target return is another"
+    )
+    if limits is not None:
+        failure = f"the search did not converge. In float32, try float64. Perhaps {failure}"
+    return _checked(*_solve(law._unnamed(), tail, target, limits, measure), law, measure, failure)
 
 
 def _checked(
-    law: MultivariateGH, measure: Measure, tail: Numbers, target: Array | None
+    best: Portfolio, has_moments: Array, law: MultivariateGH, measure: Measure, failure: str
 ) -> Portfolio:
-    law = law_of(law)
-    if not isinstance(law, MultivariateGH) or law.batch_shape:
-        raise ValueError(f"law must be one MultivariateGH, got {law!r}")
-    if measure not in get_args(Measure):
-        raise ValueError(f"measure must be one of {get_args(Measure)}, got {measure!r}")
-    best, has_moments = _solve(law._unnamed(), _tail.unrounded(tail, "tail"), target, measure)
     require(has_moments, f"the law lacks the moments for {measure}")
-    require(
-        is_traced(best) or np.isfinite(np.asarray(best.risk)),
-        "no portfolio has least risk: either leverage lowers the risk without bound, or all assets "
-        "have the same mean and the target return is another",
-    )
+    require(is_traced(best) or np.isfinite(np.asarray(best.risk)), failure)
     best.columns = law.columns
     return best
 
 
-class _Tangent(NamedTuple):
-    """To rho, at the point k."""
-
-    k: Array
-    value: Array
-    slope: Array
-
-
-class _Plane(eqx.Module):
-    """The weights at an angle from those of least sigma, in the directions that can help."""
-
-    mixing: Mixing
-    tail: Array
-    base_skew: Array  # w'gamma / sigma with no step
-    by_mu: Array  # what each direction adds to w'mu for a unit of sigma
-    by_gamma: Array
-    measure: Measure = eqx.field(static=True)
-
-    def tangent(self, k: Array) -> _Tangent:
-        """The slope is a mean of Y, so it needs no derivative of a quantile."""
-        zero = jnp.zeros_like(self.tail)
-        loss = GH._unchecked(zero, -k, zero + 1, self.mixing)
-        if self.measure == "variance":
-            value, mean_y = loss.std(), -k * self.mixing.variance() / loss.std()
-        elif self.measure == "value_at_risk":
-            mean_y = loss.posterior(value := loss.isf(self.tail)).mean()
-        else:
-            value, mean_y = loss._upper_means(loss.isf(self.tail), jnp.log(self.tail))
-        # Without any skew the slope does not matter, and may not exist.
-        skewed = (self.base_skew != 0) | (self.by_gamma != 0).any()
-        return _Tangent(k, value, jnp.where(skewed | jnp.isfinite(mean_y), -mean_y, 0))
-
-    def best_angle(self, tangent: _Tangent) -> tuple[Array, Array]:
-        """Its cosine and sines, if rho is replaced by the tangent."""
-        k, value, slope = tangent
-        sines = (self.by_mu - slope[..., None] * self.by_gamma) / (value - k * slope)[..., None]
-        square = jnp.square(sines).sum(-1)
-        inside = square < 1
-        cosine = jnp.where(inside, jnp.sqrt(jnp.where(inside, 1 - square, 1)), 0)
-        return cosine, sines / jnp.sqrt(jnp.where(inside, 1, square))[..., None]
-
-    def mismatch(self, k: Array) -> tuple[Array, _Tangent]:
-        """Zero where the best angle for the tangent at k has that same k."""
-        cosine, sines = self.best_angle(tangent := self.tangent(k))
-        return k - self.base_skew * cosine - (sines * self.by_gamma).sum(-1), tangent
-
-
-def _consistent_tangent(plane: _Plane) -> _Tangent:
-    def search(plane: _Plane) -> _Tangent:
-        return secant_root(plane.mismatch, plane.base_skew)[1]
-
-    def implicitly(plane: _Plane) -> _Tangent:
-        return plane.tangent(as_root(lambda k: plane.mismatch(k)[0], search(frozen(plane)).k))
-
-    return differentiated_as(search, implicitly)(plane)
+@functools.partial(jit_on_any_mesh, static=1)
+def _solve(
+    law: MultivariateGH, tail: Array, target: Array | None, limits: Limits | None, measure: Measure
+) -> tuple[Portfolio, Array]:
+    """Also whether the law has the moments that the problem needs."""
+    dtype = jax.tree.leaves(common_float((law, tail, target)))[0].dtype
+    law, tail, target, limits = jax.tree.map(lambda x: x.astype(dtype), (law, tail, target, limits))
+    risk, mean = Risk.of(law, tail, measure), law.mean()
+    if limits is None:
+        weights, least = least_risk_unbounded(risk, mean, target)
+    else:
+        search = functools.partial(least_risk_bounded, risk, limits, mean)
+        weights, least = (
+            lax.map(search, target) if target is not None and target.ndim else search(target)
+        )
+    best = Portfolio(weights, (weights * mean).sum(-1), risk.reported(least))
+    return best, risk.has_moments(and_mean=target is not None)
 
 
 @functools.partial(jit_on_any_mesh, static=1)
-def _solve(
-    law: MultivariateGH, tail: Array, target: Array | None, measure: Measure
+def _parity(
+    law: MultivariateGH, tail: Array, shares: Array, measure: Measure
 ) -> tuple[Portfolio, Array]:
-    """Also whether the law has the moments that the problem needs."""
-    law, tail, target = common_float((law, tail, target))
-    order = {"variance": 2, "expected_shortfall": 1}.get(measure, int(target is not None))
-    has_moments = law._has_moment(order * law._tail_power()).all()
-    law = law._rescaled(1 / law.mixing._peak())
-    mean = law.mean()
-    first = law.mu if target is None else mean
-    budget, *directions = _orthonormal_weights(law, [jnp.ones_like(mean), first, law.gamma])
-    directions, sigma = jnp.stack(directions), 1 / budget.sum()
-    base = budget * sigma
-    if target is not None:  # which uses up the first direction
-        gap, slope = target - (base * mean).sum(), (directions[0] * mean).sum()
-        met = (jnp.abs(gap) <= 16 * epsilon(gap) * jnp.abs(base * mean).sum()) & (slope == 0)
-        shift = jnp.where(met, 0, gap) / jnp.where(met, 1, slope)
-        base, sigma = base + shift[..., None] * directions[0], jnp.hypot(sigma, shift)
-        directions = directions[1:]
-
-    plane = _Plane(
-        mixing=law.mixing,
-        tail=jnp.where(_tail.holds(tail), tail, jnp.nan),
-        base_skew=(base * law.gamma).sum(-1) / sigma,
-        by_mu=matvec(directions, law.mu) * (measure != "variance"),
-        by_gamma=matvec(directions, law.gamma),
-        measure=measure,
-    )
-    tangent = _consistent_tangent(plane)
-    cosine, sines = plane.best_angle(tangent)
-    sigma /= cosine
-    weights = base + matvec(directions.T, sines * sigma[..., None])
-    location, skew = (weights * law.mu).sum(-1), (weights * law.gamma).sum(-1)
-    risk = sigma * tangent.value + tangent.slope * (skew - sigma * tangent.k)
-    risk = risk**2 if measure == "variance" else risk - location
-    return Portfolio(weights, (weights * mean).sum(-1), risk), has_moments
+    law, tail = common_float((law, tail))
+    risk = Risk.of(law, tail, measure)
+    weights, total = parity_weights(risk, (shares / shares.sum()).astype(tail.dtype))
+    best = Portfolio(weights, (weights * law.mean()).sum(), risk.reported(total))
+    return best, risk.has_moments(and_mean=False)
 
 
-def _orthonormal_weights(law: MultivariateGH, vectors: list[Array]) -> list[Array]:
-    """Gram-Schmidt on Sigma^-1 times each vector, in the inner product Sigma. One that adds
-    nothing to those before it gives zero."""
-    whiten = structure(law.dispersion).whiten
-    basis: list[Array] = []
-    for vector in vectors:
-        white = rest = whiten(vector)
-        for unit in basis * 2:  # a second round removes what rounding left
-            rest = rest - unit * (unit * rest).sum()
-        square = jnp.square(rest).sum()
-        new = square > (1e3 * epsilon(rest)) ** 2 * jnp.square(white).sum()
-        basis.append(jnp.where(new, rest, 0) / jnp.sqrt(jnp.where(new, square, 1)))
-    pull_back = jax.vjp(whiten, vectors[0])[1]
-    return [pull_back(unit)[0] for unit in basis]
+@functools.partial(jit_on_any_mesh, static=1)
+def _contributions(
+    law: MultivariateGH, weights: Array, tail: Array, measure: Measure
+) -> tuple[RiskContributions, Array]:
+    law, weights, tail = common_float((law, weights, tail))
+    risk = Risk.of(law, tail, measure)
+    local = risk.at(weights)
+    total = risk.reported(local.risk)
+    parts = weights * local.gradient * (local.risk[..., None] if measure == "variance" else 1)
+    return RiskContributions(parts, total), risk.has_moments(and_mean=False)

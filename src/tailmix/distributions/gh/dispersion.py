@@ -105,6 +105,17 @@ class Dispersion(Batched):
             The smaller dispersion, as a law stores it.
         """
 
+    def stretched(self, factors: Array) -> "Array | Dispersion":
+        """The dispersion after each coordinate is multiplied by a factor.
+
+        Args:
+            factors: Shape (..., d).
+
+        Returns:
+            diag(factors) Sigma diag(factors), as a law stores it.
+        """
+        return outer(factors, factors) * self.dense()
+
     def factor(self) -> Array:
         """The lower triangular L with L L' = Sigma."""
         return cholesky(self.dense())
@@ -233,6 +244,9 @@ class Cholesky(_Triangular):
     def scaled(self, factor: Array) -> Self:
         return self._unchecked(jnp.sqrt(factor)[..., None, None] * self.factor())
 
+    def stretched(self, factors: Array) -> Self:
+        return self._unchecked(factors[..., None] * self.factor())
+
     def select(self, keep: np.ndarray) -> Self:
         return self._unchecked(triangularised(self.factor()[..., keep, :]))
 
@@ -307,6 +321,9 @@ class LowRank(Dispersion):
     def scaled(self, factor: Array) -> Self:
         loadings = jnp.sqrt(factor)[..., None, None] * self.loadings
         return self._unchecked(loadings, factor[..., None] * self.variances)
+
+    def stretched(self, factors: Array) -> Self:
+        return self._unchecked(factors[..., None] * self.loadings, factors**2 * self.variances)
 
     def select(self, keep: np.ndarray) -> Self:
         return self._unchecked(self.loadings[..., keep, :], self.variances[..., keep])

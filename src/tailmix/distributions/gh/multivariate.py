@@ -145,11 +145,13 @@ class MultivariateGH(NormalMixture):
             exists, jnp.where(exists, covariance, 0) * outer(inverse, inverse), jnp.nan
         )
 
-    def project(self, weights: Numbers) -> GH:
+    def project(self, weights: Numbers, given: Mapping[Any, Numbers] | None = None) -> GH:
         """The law of a weighted sum, such as the return of a portfolio.
 
         Args:
             weights: Shape (..., d), or a dict or Series in which an absent name has weight zero.
+            given: Shocks for a stress test: a dict or Series from the names or positions of some
+                coordinates to their values. Those count at these values, and move the others.
 
         Returns:
             The scalar law of weights' X.
@@ -159,11 +161,25 @@ class MultivariateGH(NormalMixture):
             >>> print(law.project({"gold": 0.5}).mean())
             1.5
         """
+        weights = self._read_weights(weights)
+        if given is None:
+            return self._unnamed()._project(weights)
+        if not hasattr(given, "items"):
+            raise ValueError(f"given must be a dict or a Series of shocks, got {given!r}")
+        keys = list(given.keys())
+        shocked = self._indices(keys)
+        shocks = finite({place: given[key] for place, key in enumerate(keys)}, "given")
+        others = weights[..., np.setdiff1d(range(self.dimension), shocked)]
+        require(others.any(-1), "the shocks fix the whole portfolio, so it has no law")
+        rest = self._unnamed().conditional(shocked.tolist(), shocks)._project(others)
+        return rest.affine(1.0, (weights[..., shocked] * shocks).sum(-1))
+
+    def _read_weights(self, weights: Numbers) -> Array:
         weights = finite(matched(self._names, weights, "weights", absent=0), "weights")
         self._check_events(weights, "weights")
         if not is_traced(weights):
             require(np.asarray(weights).any(-1), "weights must not all be zero")
-        return self._unnamed()._project(weights)
+        return weights
 
     @jax.jit
     def _project(self, weights: Array) -> GH:
@@ -295,6 +311,9 @@ class MultivariateGH(NormalMixture):
             skew = frozen(jnp.abs(self.gamma) * jax.lax.rsqrt(self._diagonal())).max(-1)
             limit = jnp.minimum(limit, jnp.sqrt(limit) / skew)
         return jnp.clip(y, smallest(y) / margin, limit)
+
+    def _stretched_dispersion(self, factors: Array) -> Array | Dispersion:
+        return structure(self.dispersion).stretched(factors)
 
     def _log_det(self) -> Array:
         return structure(self.dispersion).log_det()

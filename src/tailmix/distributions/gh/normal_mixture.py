@@ -62,6 +62,10 @@ class NormalMixture(Law):
         """factor Sigma."""
 
     @abc.abstractmethod
+    def _stretched_dispersion(self, factors: Array) -> Any:
+        """Sigma after each coordinate is multiplied by its factor."""
+
+    @abc.abstractmethod
     def _along(self, t: Array) -> tuple[Array, Array, Array]:
         """(t' mu, t' gamma, t' Sigma t)."""
 
@@ -433,6 +437,37 @@ class NormalMixture(Law):
         _, second, _, fourth = self._rescaled(1 / self.mixing._peak())._cumulants(4, unit=True)
         diverging = jnp.where(self._has_moment(2 * self._tail_power()), jnp.inf, jnp.nan)
         return jnp.where(self._has_moment(4 * self._tail_power()), fourth / second**2, diverging)
+
+    def standardized(self) -> Self:
+        """The law with each coordinate shifted and scaled to have mean 0 and variance 1."""
+        mean, deviation = self.mean(), self.std()
+        require(deviation < jnp.inf, "a law without a finite variance cannot be standardized")
+        inverse = jnp.where(deviation < jnp.inf, 1 / deviation, jnp.nan)
+        mu, gamma = (self.mu - mean) * inverse, self._mapped_gamma(lambda gamma: gamma * inverse)
+        law = self._unchecked(mu, gamma, self._stretched_dispersion(inverse), self.mixing)
+        return law._with_names(self._column_names)
+
+    def sum_of(self, n: Numbers) -> Self:
+        """The law of a sum of independent copies, such as ten days' log return from one day's.
+
+        Args:
+            n: How many: any real number above zero, or an array that broadcasts with the batch.
+
+        Returns:
+            The exact law, for the NIG, variance gamma and normal families. Others are an error.
+
+        Example:
+            >>> print(f"{tm.GH.nig(0.0, 0.0, 1.0, 1.0).sum_of(10).excess_kurtosis():.1f}")
+            0.3
+        """
+        n = positive(n, "n")
+        broadcast_shape(n=n.shape, law=self.batch_shape)
+        mu, gamma = (
+            self.mu * self._per_event(n),
+            self._mapped_gamma(lambda x: x * self._per_event(n)),
+        )
+        law = self._unchecked(mu, gamma, self._scaled_dispersion(n), self.mixing._average_of(n))
+        return law._with_names(self._column_names)
 
     def rescale_mixing(self, factor: Numbers) -> Self:
         """The same law of X, written with factor * Y as the mixing variable.

@@ -268,6 +268,9 @@ class GH(NormalMixture, ScalarLaw):
     def _colour(self, key: Array, shape: Shape) -> Array:
         return jnp.sqrt(self._diagonal()) * jax.random.normal(key, shape, self.mu.dtype)
 
+    def _stretched_dispersion(self, factors: Array) -> Array:
+        return factors * factors * self.dispersion
+
     def _log_det(self) -> Array:
         return jnp.log(self._diagonal())
 

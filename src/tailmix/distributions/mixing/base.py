@@ -32,6 +32,10 @@ class Mixing(ScalarLaw):
         """The law of factor * Y."""
 
     @abc.abstractmethod
+    def _average_of(self, n: Array) -> "Mixing":
+        """The law of the mean of n independent copies of Y."""
+
+    @abc.abstractmethod
     def _cumulants(self, degree: int) -> list[Array]:
         """The first cumulants of Y. Those that do not exist are finite, but have no meaning."""
 
@@ -167,6 +171,9 @@ class PointMass(Mixing):
 
     def _scaled(self, factor: Array) -> Self:
         return self._unchecked(self.value * factor)
+
+    def _average_of(self, n: Array) -> Self:
+        return self
 
     def _cumulants(self, degree: int) -> list[Array]:
         return [self._peak()] + [0 * self._peak()] * (degree - 1)

@@ -40,6 +40,7 @@ from tailmix.numerics.elementary import (
 from tailmix.numerics.gig import draws
 from tailmix.numerics.gig.argmax import Targets, gig_argmax
 from tailmix.numerics.gig.integral import (
+    GAMMA_EDGE,
     INVERSE,
     LINEAR,
     LOG,
@@ -302,6 +303,23 @@ class GIGFamily(Mixing, ExponentialFamily):
     def _scaled(self, factor: Array) -> Self:
         p, a, b = self._gig()
         return self._from_gig(p, a / factor, b * factor)
+
+    def _average_of(self, n: Array) -> Mixing:
+        p, a, b = self._gig()
+        closed = (b == 0) | (p == -0.5)
+        # A type whose members are closed only by chance is refused also when it is traced.
+        require(
+            closed if isinstance(self, GIG) or not is_traced(closed) else self._is_closed,
+            "a sum has an exact law only in the NIG, variance gamma and normal families. Fit one "
+            "of those, or simulate the sum.",
+        )
+        gig = jnp.where(b == 0, n * p, p), jnp.where(closed, n * a, jnp.nan), n * b
+        return self._from_gig(*gig) if self._is_closed else GIG._unchecked(*gig)
+
+    @property
+    def _is_closed(self) -> bool:
+        """Whether the type is closed under sums."""
+        return self._edge == GAMMA_EDGE or self._order == -0.5
 
     def _cumulants(self, degree: int) -> list[Array]:
         if degree == 2:

@@ -141,6 +141,9 @@ class InverseGaussian(_SpecialCase):
     def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
         return cls._unchecked(jnp.sqrt(b) / jnp.sqrt(a), b)
 
+    def _average_of(self, n: Array) -> Self:
+        return self._unchecked(self.mu, n * self.shape)
+
     def _log_width(self) -> Array:
         """The integral is sqrt(2 pi / b) exp(-sqrt(a b))."""
         p, a, b = self._gig()

@@ -106,6 +106,7 @@ def _conjugate_gradients(operator: Callable[[Array], Array], right: Array) -> Ar
 class Uncertainty(NamedTuple):
     estimates: Array
     covariance: Array
+    inverse_information: Array  # the covariance of the coordinates
     log_likelihood: Array  # of the data at the point
     rounding: Array  # of that
     weight: Array
@@ -144,6 +145,7 @@ def uncertainty(
     return Uncertainty(
         estimates=estimates,
         covariance=matmul(matmul(jacobian.T, inverse), jacobian),
+        inverse_information=inverse,
         log_likelihood=found.log_likelihood,
         rounding=found.rounding,
         weight=found.weight,
