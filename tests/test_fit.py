@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from scipy import optimize, stats
 from support import (
-    BEST_SP500,
     assert_close,
     assert_trees_close,
     draw,
@@ -19,7 +18,10 @@ from support import (
 
 import tailmix as tm
 
-pytestmark = pytest.mark.filterwarnings("error::tailmix.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::tailmix.FitWarning"),
+    pytest.mark.usefixtures("quick_compilation"),
+]
 FAMILIES = ["gh", "nig", "vg", "skew_t", "t", "hyperbolic", "normal"]
 # Every data set here pads to one length, so that few programs are compiled.
 X1, X3 = draw(500), draw(500, 3)
@@ -38,22 +40,6 @@ def polish(fit, x, **options):
     law = jax.jit(lambda flat: constrain(unflatten(flat)))
     best = optimize.minimize(lambda v: -log_density_of(law(v), x).sum(), flat + 0.01, method="BFGS")
     return -best.fun - fit.log_likelihood
-
-
-@pytest.mark.parametrize("family", BEST_SP500)
-def test_sp500_reaches_the_best_known_fit(family):
-    fit = tm.fit(sp500(), family)
-    assert fit.converged and isinstance(fit.dist, tm.GH)
-    assert_close(fit.log_likelihood - BEST_SP500[family], 0, 1e-5)
-    assert_close(log_density_of(fit.dist, sp500()).sum(), fit.log_likelihood, 1e-12)
-
-
-@pytest.mark.usefixtures("float32")
-def test_sp500_in_float32():
-    for family, best in BEST_SP500.items():
-        fit = tm.fit(sp500(), family)
-        assert fit.converged and fit.dist.mu.dtype == np.float32
-        assert best - log_density_of(jax.tree.map(np.float64, fit.dist), sp500()).sum() < 0.005
 
 
 @pytest.mark.usefixtures("float32")

@@ -31,6 +31,8 @@ def test_qq(ax):
     expected, observed = tm.plot.qq(LAW, FRAME, ax, column=2).lines[0].get_data()
     assert_close(stats.t(4, scale=3).cdf(expected), (np.arange(300) + 0.5) / 300, 1e-11)
     assert_close(observed, np.sort(FRAME["oil"]), 0)
+    top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert_close(stats.t(4, scale=3).cdf(top) ** 300, 0.975, 1e-9)  # of the largest of 300 draws
 
 
 def test_contours_enclose_their_mass(ax):

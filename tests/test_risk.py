@@ -90,6 +90,12 @@ def test_float32_lanes_and_factors():
     assert_close(slopes, slopes.mean(), 2e-3, floor=0)
 
 
+def test_the_ends_of_a_long_only_frontier_are_single_assets():
+    mean = (law := assets()).mean()
+    ends = tm.efficient_frontier(law, [mean.min(), mean.mean(), mean.max()], bounds=(0, 1))
+    assert_close(ends.weights[::2], np.eye(D)[np.array([mean.argmin(), mean.argmax()])], 1e-11)
+
+
 def test_limits_that_cannot_be_met():
     law = assets()
     for options, message in [

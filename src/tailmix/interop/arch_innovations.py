@@ -90,7 +90,7 @@ class Innovations(Distribution):
         return [(parameter.low, parameter.high) for parameter in self._specification]
 
     def constraints(self) -> tuple[Any, Any]:
-        (low, high), identity = np.transpose(self.bounds(None)), np.eye(self.num_params)
+        (low, high), identity = np.array(self.bounds(None)).T, np.eye(self.num_params)
         return np.concatenate([identity, -identity]), np.concatenate([low, -high])
 
     def loglikelihood(

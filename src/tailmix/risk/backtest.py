@@ -1,5 +1,6 @@
 """Backtests of forecasts of value at risk and expected shortfall."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -72,7 +73,7 @@ class Backtest(NamedTuple):
         rows = [
             (name, f"{value:.2f}", f"{p:.2g}", "rejected" if p < 0.05 else "not rejected")
             for name, (value, p) in tests.items()
-            if not np.isnan(p)
+            if not math.isnan(p)
         ]
         return (
             f"{count} breaches of the {100 * self.tail:.3g}% value at risk in {days} days, where "

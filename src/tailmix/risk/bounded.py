@@ -23,6 +23,10 @@ _TO_THE_BOUNDARY = 0.995  # the share of the way that a step may go
 _LEAST_CENTRING = 0.02  # the most by which a step tries to shrink the duality gap
 
 
+def _tolerance(like: Array) -> float:
+    return epsilon(like) ** 0.8
+
+
 class Limits(NamedTuple):
     """For each asset. A bound may be infinite, and a cost zero."""
 
@@ -38,7 +42,10 @@ class Limits(NamedTuple):
 
     def margins(self, weights: Array, sizes: Array) -> Array:
         trades = weights - self.current
-        margins = weights - self.low, self.high - weights, sizes - trades, sizes + trades
+        # A little room leaves an interior also where the limits allow just one portfolio.
+        room = _tolerance(weights)
+        above, below = weights - self.low + room, self.high - weights + room
+        margins = above, below, sizes - trades, sizes + trades
         return jnp.where(self.in_force, jnp.stack(margins), 1)
 
 
@@ -46,8 +53,10 @@ class _Iterate(NamedTuple):
     weights: Array
     sizes: Array
     slacks: Array  # equal to the margins, once the iterate is feasible
-    prices: Array  # the inequalities' multipliers, in units of the first risk
-    unit: Array  # that risk
+    prices: Array  # the inequalities' multipliers, in the unit of the objective
+    binds: Array  # where an inequality holds a weight more firmly than the risk does
+    equation_prices: Array
+    unit: Array
     tangent: Tangent
     rho_curvature: Array
     last_length: Array
@@ -76,6 +85,8 @@ def least_risk_bounded(
         sizes=sizes,
         slacks=slacks,
         prices=jnp.where(limits.in_force, 1 / (d * slacks), 0),
+        binds=jnp.zeros_like(slacks, bool),
+        equation_prices=jnp.zeros_like(values),
         unit=zero,
         tangent=Tangent(zero + jnp.nan, zero, zero),
         rho_curvature=zero,
@@ -101,17 +112,20 @@ def _step(risk: Risk, limits: Limits, rows: Array, values: Array, state: _Iterat
     local, in_force = risk.at(state.weights), limits.in_force
     rho_curvature = secant_curvature(state.tangent, local.tangent, state.rho_curvature)
     gradient, curvature, bend = local.gradient, local.curvature, local.bend * rho_curvature**0.5
-    size = jnp.abs(state.weights * gradient).sum()
+    size = curvature * structure(risk.law.dispersion).quadratic_form(state.weights)
     if risk.measure == "variance":  # a quadratic, to which any costs are added
         gradient, curvature, size = (2 * local.risk * x for x in (gradient, curvature, size))
         bend = risk.law.gamma * jnp.sqrt(2 * jnp.nan_to_num(risk.law.mixing.variance(), posinf=0))
-    unit = jnp.where(state.steps == 0, size + limits.cost.mean(), state.unit)
+    # The objective is measured in its present size, which can fall a long way from the start.
+    unit = size + (limits.cost * jnp.abs(state.sizes)).sum()
+    change_of_unit = jnp.where(state.steps == 0, 1, state.unit / unit)
+    equation_prices = state.equation_prices * change_of_unit
     gradient, curvature, cost = gradient / unit, curvature / unit, limits.cost / unit
     bend /= jnp.sqrt(unit)
 
     # After the step, each price is `aim` less `stiffness` times the change of its margin.
-    slacks, prices = state.slacks, state.prices
-    gap, tolerance = (slacks * prices).sum(), epsilon(unit) ** 0.8
+    slacks, prices = state.slacks, state.prices * change_of_unit
+    gap, tolerance = (slacks * prices).sum(), _tolerance(unit)
     centring = jnp.maximum(jnp.square(1 - state.last_length), _LEAST_CENTRING)
     barrier = jnp.maximum(centring * gap, tolerance / 10) / jnp.maximum(in_force.sum(), 1)
     violation = jnp.where(in_force, limits.margins(state.weights, state.sizes) - slacks, 0)
@@ -125,7 +139,8 @@ def _step(risk: Risk, limits: Limits, rows: Array, values: Array, state: _Iterat
     force = aim_low - aim_high - aim_buy + aim_sell + (buy - sell) * size_alone - gradient
     shortfall = values - matvec(rows, state.weights)
     solve = functools.partial(risk.solve, curvature, low + high + 4 * buy * sell / both)
-    move = _constrained_step(solve, force, rows, shortfall, bend)
+    force -= matmul(equation_prices, rows)  # or its rounding would swamp the last steps
+    move, equation_move = _constrained_step(solve, force, rows, shortfall, bend)
 
     size_move = size_alone + size_by_weight * move
     margin_move = jnp.where(
@@ -143,6 +158,8 @@ def _step(risk: Risk, limits: Limits, rows: Array, values: Array, state: _Iterat
         sizes=state.sizes + length * size_move,
         slacks=slacks + length * slack_move,
         prices=prices + length * price_move,
+        binds=stiffness > curvature * risk.law._diagonal(),
+        equation_prices=equation_prices + length * equation_move,
         unit=unit,
         tangent=local.tangent,
         rho_curvature=rho_curvature,
@@ -155,8 +172,9 @@ def _step(risk: Risk, limits: Limits, rows: Array, values: Array, state: _Iterat
 
 def _constrained_step(
     solve: Callable[[Array], Array], force: Array, rows: Array, shortfall: Array, bend: Array
-) -> Array:
-    """The x with rows x = shortfall that minimises x' (M + bend bend') x / 2 - force' x."""
+) -> tuple[Array, Array]:
+    """The x with rows x = shortfall that minimises x' (M + bend bend') x / 2 - force' x, and the
+    multipliers of those equations."""
     rows = jnp.concatenate([rows, bend[None]])
     solved = solve(jnp.concatenate([force[None], rows]))
     schur = matmul(rows, solved[1:].T)
@@ -164,12 +182,12 @@ def _constrained_step(
     ridge = 8 * epsilon(force) * diagonal(schur) + smallest(force) ** 0.5
     schur += jnp.diag(ridge.at[-1].add(1))
     prices = matvec(invert_positive(schur), matvec(rows, solved[0]) - jnp.append(shortfall, 0))
-    return solved[0] - matmul(prices, solved[1:])
+    return solved[0] - matmul(prices, solved[1:]), prices[:-1]
 
 
 def _on_the_constraints(end: _Iterate, limits: Limits, rows: Array, values: Array) -> Array:
     """The weights put exactly on the limits that bind, with the others meeting the equations."""
-    binds = end.prices > end.slacks
+    binds = end.binds
     untraded = binds[2] & binds[3]
     pinned = jnp.where(untraded, limits.current, end.weights)
     pinned = jnp.where(binds[0], limits.low, jnp.where(binds[1], limits.high, pinned))
@@ -178,7 +196,14 @@ def _on_the_constraints(end: _Iterate, limits: Limits, rows: Array, values: Arra
     gram += jnp.diag(8 * epsilon(gram) * diagonal(gram) + smallest(gram) ** 0.5)
     correction = matmul(matvec(invert_positive(gram), values - matvec(rows, pinned)), rows)
     exact = jnp.clip(pinned + freedom * correction, limits.low, limits.high)
-    error = jnp.abs(values - matvec(rows, exact)) / matvec(jnp.abs(rows), jnp.abs(exact) + 1e-30)
+    error = jnp.abs(values - matvec(rows, exact)) / matvec(
+        jnp.abs(rows), jnp.abs(exact) + smallest(exact)
+    )
     # With too few free weights to meet the equations, the interior point has to do.
     inside = jnp.clip(end.weights, limits.low, limits.high)
-    return jnp.where(error.max() < 64 * epsilon(exact), exact, inside)
+    missing = 1 - inside.sum()
+    room = jnp.minimum(jnp.where(missing > 0, limits.high - inside, inside - limits.low), 1)
+    inside = jnp.clip(
+        inside + missing * room / (room.sum() + smallest(room)), limits.low, limits.high
+    )
+    return jnp.where(error.max() < 16 * epsilon(exact), exact, inside)

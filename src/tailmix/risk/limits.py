@@ -12,6 +12,7 @@ from tailmix.inputs.frames import Labels
 from tailmix.inputs.names import matched
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.tracing import is_traced
+from tailmix.numerics.elementary import epsilon
 from tailmix.risk.bounded import Limits
 
 _ROUNDING = 1e-6  # of a sum of weights
@@ -69,7 +70,10 @@ def check_target(target: Array, mean: Array, limits: Limits) -> None:
     """Raise if no weights within the bounds have this expected return."""
     means, low, high = (np.asarray(x, float) for x in (mean, limits.low, limits.high))
     least, most = -_highest_return(-means, low, high), _highest_return(means, low, high)
-    if (outside := (np.ravel(target) < least) | (np.ravel(target) > most)).any():
+    rounding = 16 * epsilon(mean) * np.abs(means).max()
+    if (
+        outside := (np.ravel(target) < least - rounding) | (np.ravel(target) > most + rounding)
+    ).any():
         raise ValueError(
             f"no portfolio within the bounds has a return of {np.ravel(target)[outside][0]:.6g}: "
             f"they allow {least:.6g} to {most:.6g}"
