@@ -19,20 +19,24 @@ import jax
 import pytest
 
 jax.config.update("jax_enable_x64", True)
+# LLVM's optimiser is a third of the time, and matters only to speed and the last bits.
+jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 @pytest.fixture(autouse=True, scope="module")
 def release_compiled_programs():
+    """Each kernel holds one of a process's 65,530 memory maps."""
     yield
     jax.clear_caches()
 
 
 @pytest.fixture
-def quick_compilation():
-    """LLVM's optimiser is a quarter of the time, and matters only to speed and the last bits."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
+def full_compilation():
+    """For tests of the last bits, and for those that run for longer than they compile."""
     jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

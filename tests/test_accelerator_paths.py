@@ -8,8 +8,6 @@ from support import KEY, assert_close, draw, log_density_of
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 @pytest.fixture(autouse=True)
 def as_on_an_accelerator(monkeypatch):

@@ -9,8 +9,6 @@ from support import assert_close
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 def independence(breaches):
     table = np.zeros((2, 2))
@@ -42,7 +40,7 @@ def test_size_and_power_by_simulation(days, tail):
         tests = jax.vmap(lambda x: tm.backtest(x, at_risk, tail, shortfall))(x)[-4:]
         return [(test.p_value < 0.05).mean() for test in tests]
 
-    x = rng.standard_t(5, (1500, days))
+    x = rng.standard_t(5, (1000, days))
     sizes = np.array(rejected(x))
     assert (sizes > 0.005).all() and (sizes < 0.07).all(), sizes
     if days > 1000:

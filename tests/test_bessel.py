@@ -8,6 +8,8 @@ from support import assert_close, table
 
 import tailmix as tm
 
+pytestmark = pytest.mark.usefixtures("full_compilation")
+
 ROWS = table("log_kv")
 CORE = (abs(ROWS["v"]) <= 50) & (ROWS["z"] >= 1e-3) & (ROWS["z"] <= 1e3)
 D_V, D_Z = jax.grad(tm.log_kv, 0), jax.grad(tm.log_kv, 1)

@@ -100,7 +100,6 @@ def test_densities_agree_with_the_general_path(kind):
 
 
 @pytest.mark.parametrize("kind", [tm.Gamma, tm.InverseGamma])
-@pytest.mark.usefixtures("quick_compilation")
 def test_gamma_derivatives(kind):
     """Rows reach each series, and the mean itself."""
     rows = np.array([(0.1, 1, 0.5), (3, 2, 1), (3, 2, 4), (3, 2, 0.2), (20, 20, 1), (20, 20, 1.3)])
@@ -123,7 +122,6 @@ def test_the_slope_in_the_shape_does_not_cancel_far_out():
 
 
 @pytest.mark.parametrize("method", ["log_prob", "log_sf", "icdf"])
-@pytest.mark.usefixtures("quick_compilation")
 def test_student_derivatives(method):
     def value(theta):
         return getattr(tm.GH.student_t(*theta[:3]), method)(theta[3])
@@ -140,7 +138,6 @@ def test_the_curvature_of_the_cauchy_cdf():
 
 
 @pytest.mark.parametrize("method", ["log_prob", "log_sf"])
-@pytest.mark.usefixtures("quick_compilation")
 def test_derivatives_in_gamma_are_not_lost_at_zero(method):
     def value(gamma, x):
         return getattr(tm.GH.skew_t(0.0, gamma, 1.3, 14.0), method)(x)
@@ -152,7 +149,6 @@ def test_derivatives_in_gamma_are_not_lost_at_zero(method):
         assert_close(jax.jit(jax.grad(function))(0.0, 0.7), expected, 1e-8)
 
 
-@pytest.mark.usefixtures("quick_compilation")
 def test_a_student_law_is_a_skew_t_law_without_a_slope_in_gamma():
     def results(law):
         return jnp.stack([law.log_prob(1.0), law.cdf(1.0), law.icdf(0.1)])
@@ -164,7 +160,6 @@ def test_a_student_law_is_a_skew_t_law_without_a_slope_in_gamma():
     assert type(law.mixing) is type(law.affine(2.0).mixing) is tm.InverseGamma
 
 
-@pytest.mark.usefixtures("quick_compilation")
 def test_batches_with_and_without_skew():
     def results(gamma, dof):
         law = tm.GH.skew_t(0.0, gamma, 1.0, dof)
@@ -214,7 +209,6 @@ def test_draws_with_a_law_each(kind, peer, shapes, dtype):
 
 
 @pytest.mark.parametrize("kind", [tm.Gamma, tm.InverseGamma, tm.InverseGaussian])
-@pytest.mark.usefixtures("quick_compilation")
 def test_a_draw_moves_as_its_quantile_does(kind):
     theta = np.array([2.5, 1.7])
     draws = kind(*theta).sample(KEY, 9)

@@ -8,7 +8,6 @@ from support import KEY, assert_close, assert_trees_close, central_differences, 
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 MU, GAMMA, SIGMA = normal_part(4)
 LAW = tm.MultivariateGH(MU / 10, GAMMA / 2, SIGMA, tm.GIG(-1.3, 0.7, 2.0))
 LOW_RANK = tm.MultivariateGH(MU / 10, GAMMA, tm.LowRank(SIGMA[:, :2], [1, 2, 3, 4]), LAW.mixing)

@@ -16,7 +16,6 @@ from support import assert_close, assert_trees_close
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 # As many laws as each has in its own batch, so that a wrong alignment would not raise.
 SCALES = np.array([0.8, 1.7])
 EVERY = LAWS | DERIVED

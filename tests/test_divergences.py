@@ -16,7 +16,6 @@ from support import (
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 FIRST, SECOND = np.array([0.2, 0.4, 1.3, -0.8, 1.1, 2.0]), np.array([-0.1, 0.1, 0.9, 0.6, 2.0, 1.2])
 
 

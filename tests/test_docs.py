@@ -15,7 +15,6 @@ import pytest
 import tailmix as tm
 from tailmix.distributions.base.batch import Batched
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = [

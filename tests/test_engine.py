@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pytest
 from scipy import optimize
 from support import KEY, assert_close, central_differences
 
@@ -14,7 +13,6 @@ from tailmix.fitting.engine.model import FINISHED, Evaluation, Model
 from tailmix.fitting.engine.rounds import in_rounds
 from tailmix.fitting.engine.status import Status
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 X = np.r_[np.linspace(-1, 1, 10), np.linspace(19, 22, 15)]
 BUDGET = loop.Budget(tolerance=1e-12, max_steps=500)
 

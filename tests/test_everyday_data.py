@@ -16,7 +16,6 @@ from support import assert_close, assert_trees_close, draw
 import tailmix as tm
 from tailmix.inputs.numbers import as_numbers
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 CLEAN = np.array([[1.0, 2.0], [np.nan, 4.0], [5.0, 6.0]])
 COLUMNS = {"u": [1, None, 5], "v": [2.0, 4.0, 6.0]}
 MASKED = np.ma.masked_equal([[1, 2], [-99, 4], [5, 6]], -99)

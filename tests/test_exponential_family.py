@@ -9,7 +9,6 @@ from support import KEY, assert_close, assert_trees_close, central_differences, 
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 N = 100_000
 LAWS = {
     "gig": tm.GIG(-1.3, 0.7, 2.0),

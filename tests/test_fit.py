@@ -18,10 +18,7 @@ from support import (
 
 import tailmix as tm
 
-pytestmark = [
-    pytest.mark.filterwarnings("error::tailmix.FitWarning"),
-    pytest.mark.usefixtures("quick_compilation"),
-]
+pytestmark = pytest.mark.filterwarnings("error::tailmix.FitWarning")
 FAMILIES = ["gh", "nig", "vg", "skew_t", "t", "hyperbolic", "normal"]
 # Every data set here pads to one length, so that few programs are compiled.
 X1, X3 = draw(500), draw(500, 3)

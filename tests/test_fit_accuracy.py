@@ -7,7 +7,10 @@ from support import BEST_SP500, assert_close, log_density_of, sp500
 
 import tailmix as tm
 
-pytestmark = pytest.mark.filterwarnings("error::tailmix.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::tailmix.FitWarning"),
+    pytest.mark.usefixtures("full_compilation"),
+]
 
 
 @pytest.mark.parametrize("family", BEST_SP500)

@@ -7,7 +7,6 @@ from support import KEY, assert_close, assert_trees_close, draw, normal_part
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 X = draw(240, 2)
 
 

@@ -25,6 +25,7 @@ def scalar_law(theta):
     return tm.GH(*theta[:3], tm.GIG(*theta[3:6]))
 
 
+@pytest.mark.usefixtures("full_compilation")
 def test_reference_table():
     rows = table("gh_1d")
     law = scalar_law([rows[name] for name in ("mu", "gamma", "sigma2", "p", "a", "b")])
@@ -241,6 +242,7 @@ def test_bound_methods_can_be_jitted_and_take_long_input():
 
 
 @pytest.mark.usefixtures("float32")
+@pytest.mark.usefixtures("full_compilation")
 def test_float32_extremes():
     far = tm.GH.student_t(0, 1, 3).log_prob([1e19, 1e30, 3e38])
     assert_close(far[:2], stats.t(3).logpdf([1e19, 1e30]), 1e-6)
@@ -248,6 +250,7 @@ def test_float32_extremes():
     assert_close(tm.GIG(1, 1e25, 1e25).mode(), 1, 1e-6)
 
 
+@pytest.mark.usefixtures("full_compilation")
 def test_float32():
     rows = table("gh_1d")
     values = np.stack([rows[name] for name in ("mu", "gamma", "sigma2", "p", "a", "b", "x")])

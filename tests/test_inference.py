@@ -9,8 +9,6 @@ from support import assert_close, central_differences, draw, gh_log_density, sp5
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 def test_covariance_is_the_inverse_of_a_numerical_hessian():
     x = draw(500, 2)

@@ -6,7 +6,6 @@ from support import assert_close, assert_trees_close, normal_part
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 MU, GAMMA, SIGMA = normal_part(3)
 X = np.array([0.1, 1.0, 4.0])
 

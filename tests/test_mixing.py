@@ -40,6 +40,7 @@ def test_coordinates_invert(law):
     assert_trees_close(type(law).from_expectation(law.expectation()), law, 1e-11, floor=0)
 
 
+@pytest.mark.usefixtures("full_compilation")
 def test_coordinates_reference_table():
     rows = table("gig")
     law = tm.GIG(rows["p"], rows["a"], rows["b"])

@@ -14,7 +14,6 @@ from support import KEY, assert_close, assert_trees_close, draw, normal_part
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 NAMES, ORDER = ["bond", "stock", "gold"], [2, 0, 1]
 X = draw(500, 3)
 FRAME = pd.DataFrame(X, columns=NAMES)

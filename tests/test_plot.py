@@ -7,7 +7,6 @@ from support import assert_close, draw
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 FRAME = pd.DataFrame(draw(300, 3), columns=["gold", "US$ per C$", "oil"])
 LAW = tm.MultivariateGH.student_t(np.zeros(3), np.diag([1, 4, 9]), 4)
 

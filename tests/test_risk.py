@@ -10,7 +10,6 @@ from support import assert_close, assert_trees_close, draw, normal_part, quad, s
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 D, NAMES = 6, list("uvwxyz")
 CURRENT = np.random.default_rng(0).dirichlet(np.full(D, 9.0))
 

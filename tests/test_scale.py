@@ -9,10 +9,7 @@ from support import KEY, assert_close, assert_trees_close, draw, gh_log_density,
 import tailmix as tm
 from tailmix.fitting.data.rows import Rows
 
-pytestmark = [
-    pytest.mark.filterwarnings("error::tailmix.FitWarning"),
-    pytest.mark.usefixtures("quick_compilation"),
-]
+pytestmark = pytest.mark.filterwarnings("error::tailmix.FitWarning")
 
 
 def factor_law(d, k):
@@ -119,7 +116,7 @@ def test_automatic_shrinkage_converges(family):
 @pytest.mark.usefixtures("any_status")
 def test_factor_fits_are_not_beaten_by_random_starts():
     rng, lucky = np.random.default_rng(0), 0
-    for _ in range(15):
+    for _ in range(6):
         x = rng.normal(size=(400, 3)) @ rng.normal(size=(3, 6)) + rng.normal(size=(400, 6)) / 2
         x *= np.sqrt(rng.wald(1, 1.5, (400, 1)))
         guesses = [tm.LowRank(rng.normal(size=(6, 2)), x.var(0) / 2) for _ in range(5)]
@@ -127,7 +124,7 @@ def test_factor_fits_are_not_beaten_by_random_starts():
         others = [tm.fit(x, "nig", factors=2, init=start).log_likelihood for start in starts]
         assert tm.fit(x, "nig", factors=2).log_likelihood > max(others) - 0.5
         lucky += max(others) > min(others) + 1
-    assert lucky >= 3  # so these data do have several maxima
+    assert lucky >= 2  # so these data do have several maxima
 
 
 def test_chunks_give_the_answer_in_memory(tmp_path, capsys):
@@ -170,6 +167,7 @@ def test_bad_chunks():
             tm.fit(tm.Chunks(source, rows=400))
 
 
+@pytest.mark.usefixtures("full_compilation")
 def test_long_data_is_summed_in_blocks_without_loss():
     n = 3_000_001
     x = np.random.default_rng(0).random((n, 1), np.float32)

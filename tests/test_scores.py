@@ -3,13 +3,11 @@
 import jax
 import mpmath
 import numpy as np
-import pytest
 from scipy import stats
 from support import assert_close, central_differences, normal_part, quad
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 X = np.array([-30.0, -0.4, 0.0, 1.3, 8.0])
 
 

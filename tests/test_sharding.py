@@ -15,7 +15,6 @@ import tailmix as tm
 X = draw(1001, 3)  # a length that four devices do not divide
 
 
-@pytest.mark.usefixtures("quick_compilation")
 @pytest.mark.parametrize("processes", [1, 2])
 def test_sharded_fit(processes, tmp_path):
     np.save(path := tmp_path / "rows.npy", X)

@@ -10,7 +10,6 @@ from support import REFERENCE, assert_close, assert_trees_close, draw, normal_pa
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 LAW = tm.MultivariateGH.nig(*normal_part(2), 1 / 3)
 
 

@@ -9,8 +9,6 @@ from support import assert_close, assert_trees_close, draw
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 @jax.jit
 def run_online(state, batches):
@@ -57,6 +55,7 @@ def test_online_em_finds_heavy_tails_after_a_calm_start(family):
 
 
 @pytest.mark.usefixtures("float32")
+@pytest.mark.usefixtures("full_compilation")
 def test_a_long_run_of_updates_in_float32():
     x = np.float32(1000 + np.random.default_rng(0).normal(size=100_000) + np.arange(100_000) / 1e5)
     prior = tm.NormalGamma.eurocode()

@@ -10,7 +10,6 @@ from support import KEY, assert_close, assert_trees_close, draw, normal_part
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 MU, GAMMA, SIGMA = normal_part(3)
 ROOT = np.linalg.cholesky(SIGMA)
 

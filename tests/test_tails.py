@@ -28,6 +28,7 @@ def scalar_law(theta):
 
 
 @pytest.mark.parametrize(("tail", "inverse"), [("log_cdf", "icdf"), ("log_sf", "isf")])
+@pytest.mark.usefixtures("full_compilation")
 def test_reference_table(tail, inverse):
     law = scalar_law([ROWS[name] for name in NAMES])
     assert_close(getattr(law, tail)(ROWS["x"]) - ROWS[tail], 0, 1e-10)
@@ -137,7 +138,6 @@ def test_tails_of_tiny_shapes(dtype, tolerance):
         assert_close(half, 0.5, tolerance)
 
 
-@pytest.mark.usefixtures("quick_compilation")
 def test_gradients_at_a_tiny_shape():
     def log_sf(theta):
         return tm.GH.variance_gamma(0.0, theta[0], 1.0, jnp.exp(theta[1])).log_sf(theta[2])
@@ -157,7 +157,6 @@ def test_ends(law):
 
 
 @pytest.mark.parametrize("method", ["log_cdf", "isf", "expected_shortfall"])
-@pytest.mark.usefixtures("quick_compilation")
 def test_gradients_in_every_argument(method):
     """The last entry of theta is the argument. Rows include gamma = 0, x = mu and both edges."""
     value = jax.jit(lambda theta: getattr(scalar_law(theta), method)(theta[6]))
@@ -174,7 +173,6 @@ def test_gradients_in_every_argument(method):
         assert_close(slopes[np.array(free)], central_differences(value, theta, 1e-6)[free], 1e-7)
 
 
-@pytest.mark.usefixtures("quick_compilation")
 def test_gradients_of_many_points_agree_with_those_of_each():
     slopes = jax.jit(jax.jacfwd(lambda theta, x: scalar_law(theta).log_sf(x + theta[6])))
     x = np.sinh(np.linspace(-5, 5, 500))
@@ -187,6 +185,7 @@ def test_gradients_of_many_points_agree_with_those_of_each():
         assert_close(slopes(theta, x)[::10], slopes(theta, x[::10]), 1e-9)
 
 
+@pytest.mark.usefixtures("full_compilation")
 def test_float32():
     q = np.geomspace(1e-20, 0.5, 10).astype(np.float32)
     thetas = [
@@ -327,7 +326,6 @@ def test_expected_shortfall_in_closed_form():
     assert_close(normal.value_at_risk(), 2 * 1.6448536269514722 - 1, 1e-14)
 
 
-@pytest.mark.usefixtures("quick_compilation")
 def test_mixing_quantile_is_twice_differentiable():
     def quantile(shape):
         return tm.Gamma(shape, 1.0).icdf(jnp.array(0.3))

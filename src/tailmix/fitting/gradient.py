@@ -18,7 +18,7 @@ from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.rounds import in_rounds
 from tailmix.fitting.engine.status import FitWarning
 from tailmix.fitting.models.gh.advice import status_warning
-from tailmix.fitting.models.gh.drivers import begin_in_memory
+from tailmix.fitting.models.gh.drivers import EAGER_HISTORY, begin_in_memory
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.options import parse
 from tailmix.fitting.models.gh.problem import Problem, to_fit, with_columns
@@ -73,7 +73,7 @@ def fit_gradient(
     table = read(x, weights, pad=batch_size is None)
     kind, parsed = parse(family, table, tolerance=tolerance, max_steps=max_steps, **options)
     rows = kind.readable(table.rows)
-    problem, _ = begin_in_memory(rows, parsed, kind.factors, None)
+    problem, _ = begin_in_memory(rows, parsed, kind.factors, EAGER_HISTORY)
     if not is_traced(problem):
         check_profile(problem.profile, kind, table.columns)
 

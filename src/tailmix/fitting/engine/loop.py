@@ -143,7 +143,9 @@ def _advance(model: Model, budget: Budget, state: State, point: Point, sums: Any
     ended, wins, status, spent = scalars_together((ended, wins, status, spent))
     best = choose(wins, current._replace(status=status), state.best)
     if state.history is not None:
-        state = state._replace(history=state.history.at[state.steps - 1].set(best.objective))
+        state = state._replace(
+            history=state.history.at[state.steps - 1].set(best.objective, mode="drop")
+        )
     state = choose(ended, _next_stage(model, state._replace(best=best), spent), state)
     return scalars_together(state)
 

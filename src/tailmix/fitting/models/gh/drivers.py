@@ -12,7 +12,7 @@ from jax import Array, lax
 from tailmix.distributions.gh.normal_mixture import Gauge
 from tailmix.fitting.data.chunks import Passes
 from tailmix.fitting.data.reading import Table
-from tailmix.fitting.data.rows import Rows
+from tailmix.fitting.data.rows import Gaps, Rows
 from tailmix.fitting.engine import loop
 from tailmix.fitting.engine.loop import Budget
 from tailmix.fitting.engine.model import Data, Model, Outcome
@@ -31,6 +31,8 @@ from tailmix.numerics.elementary import epsilon, frozen
 
 # Ending below the start by less than this many roundings of the objective is not ending lower.
 _ROUNDINGS = 1000
+# An eager fit always records this much, so that asking for its history compiles nothing more.
+EAGER_HISTORY = 3000
 
 
 class Request(NamedTuple):
@@ -68,10 +70,13 @@ def fit_eagerly(
     """The fit, and what to warn of. `table` is the data, or its first chunk."""
     family, gauge, history_length = request
     begin, run, try_one_sided = _COMPILED if isinstance(data, Rows) else _IN_PYTHON
-    problem, state = begin(data, options, family.factors, history_length)
+    problem, state = begin(data, options, family.factors, max(history_length or 0, EAGER_HISTORY))
     require_concrete("a fit of Chunks", "it reads them in a Python loop", problem.budget)
     family.check_gaps(data.gaps)
     check_profile(problem.profile, family, table.columns)
+
+    if isinstance(data, Rows) and data.gaps == Gaps.WHOLE_ROWS:
+        data = _without_blank_rows(data)
 
     state = in_rounds(
         functools.partial(run, problem.model, data, problem.budget),
@@ -84,10 +89,8 @@ def fit_eagerly(
     outcome, suspect = _outcome_of(problem.model, state)
     if family.has_one_sided_limit and suspect:
         outcome = try_one_sided(data, problem, outcome)
-    result, has_gauge = to_fit(outcome, problem, state.steps, state.history, family, gauge)
-    if history_length is not None:
-        passes = np.asarray(result.history)[: result.steps]
-        result = dataclasses.replace(result, history=jnp.asarray(passes))
+    history = jnp.asarray(np.asarray(state.history)[: state.steps]) if history_length else None
+    result, has_gauge = to_fit(outcome, problem, state.steps, history, family, gauge)
 
     messages = [] if result.converged else [status_warning(result)]
     if options.init is not None and _ends_lower(outcome, state):
@@ -113,6 +116,17 @@ def _try_one_sided(data: Data, problem: Problem, outcome: Outcome) -> Outcome:
     until = jnp.where(one_sided.is_suspect(outcome), budget.max_steps, 0)
     limit = loop.result(model, loop.run(model, data, budget, loop.init(model), until))
     return one_sided.better_of(outcome, limit._replace(point=model.as_gh(limit.point, data)))
+
+
+@jit_on_any_mesh
+def _without_blank_rows(rows: Rows) -> Rows:
+    """The same data with no NaN, which then shares the compiled loop of clean data."""
+    blank = jnp.isnan(rows.x).any(1)
+    x, weights = (
+        jnp.where(blank[:, None], rows.x[jnp.argmin(blank)], rows.x),
+        jnp.where(blank, 0, rows.weights),
+    )
+    return Rows(x, weights, Gaps.NONE, rows.may_be_sharded)
 
 
 @jax.jit
