@@ -35,6 +35,7 @@ def test_events_in_any_container():
     ):
         assert_close(LAW.log_prob(x), expected, 0)
     assert_close(LAW.log_prob(few.iloc[0]), expected[0], 1e-14)
+    assert_close(tm.to_numpyro(LAW).log_prob(few), expected, 0)
     assert_close(LAW.joint().log_prob(few, 2.0), PLAIN.joint().log_prob(X[:4], 2.0), 0)
 
 
@@ -68,6 +69,7 @@ def test_wrong_names():
         (lambda: LAW.log_prob(FRAME[["bond", "gold"]]), "lacks .'stock'"),
         (lambda: LAW.log_prob(FRAME[["bond", "gold", "gold"]]), "names repeat"),
         (lambda: LAW.marginal("oil"), "unknown names"),
+        (lambda: tm.fit({"u": FRAME.bond, "v": FRAME.gold[::-1]}), "different row labels"),
         (lambda: PLAIN.project({"bond": 1}), "the law has none"),
         (lambda: tm.fit(FRAME, weights=FRAME.bond.abs().sort_values()), "different orders"),
     ]:
@@ -129,3 +131,22 @@ def test_a_shared_program_never_takes_the_wrong_names():
     assert result.columns is None
     with pytest.raises(ValueError, match="with_columns"):
         result.project({"q": 1})
+
+
+def test_groups_of_a_prior_are_matched_by_name():
+    first = tm.NormalGamma(0.0, 1.0, 2.0, 1.0).update(FRAME[:5])
+    second = first.update(SHUFFLED[5:9])
+    assert second.columns == tuple(NAMES) and second[0].columns is None
+    assert_trees_close(second, first.update(X[5:9].T), 1e-14)
+    in_order = tm.characteristic_value(FRAME[5:9], prior=first)
+    assert_close(
+        tm.characteristic_value(SHUFFLED[5:9], prior=first), in_order[np.array(ORDER)], 1e-14
+    )
+    with pytest.raises(ValueError, match="lacks"):
+        first.update(FRAME[["bond"]])
+
+
+def test_integer_labels_are_names():
+    law = PLAIN.with_columns([2, 0, 1])
+    stressed = law.project({0: 1.0}, given={2: -1.0})
+    assert_trees_close(stressed, PLAIN.project([0, 1, 0], given={0: -1.0}), 0)

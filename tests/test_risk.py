@@ -103,6 +103,8 @@ def test_limits_that_cannot_be_met():
         ({"bounds": (0.1, dict.fromkeys(NAMES[::-1], 1.0) | {"v": 0})}, "asset 'v' leave no room"),
         ({"bounds": [(0, 1)] * D}, "must be a pair"),
         ({"bounds": (0, 1), "target_return": 5.0}, f"allow .* to {law.mean().max():.6g}"),
+        ({"bounds": (0, 60)}, "pass 0.6"),
+        ({"cost": 0.1, "current": 100 * CURRENT}, "sum to 100"),
         ({"cost": 0.1}, "cost needs current"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -1,6 +1,6 @@
 """Frames and series of pandas, polars and Arrow, through narwhals; and dicts of columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -42,12 +42,21 @@ def columns_of(value: Any, name: str) -> list[tuple[str, Any]] | None:
     if (labels := column_labels(value)) is None:
         return None
     if isinstance(value, Mapping):
+        _check_same_rows(value.values(), name)
         return list(zip(labels, value.values(), strict=True))
     if isinstance(value, np.ndarray):
         return [(label, value[label]) for label in labels]
     if not hasattr(view := _wrapped(value), "iter_columns"):
         raise ValueError(f"{name} is a lazy frame; collect it, or pass its parts as Chunks")
     return list(zip(labels, view.iter_columns(), strict=True))
+
+
+def _check_same_rows(columns: Iterable[Any], name: str) -> None:
+    """Columns are set side by side by position, which must agree with any labels on their rows."""
+    labelled = (column for column in columns if hasattr(column, "keys"))
+    first, *others = [list(column.keys()) for column in labelled] or [None]
+    if any(rows != first for rows in others):
+        raise ValueError(f"the columns of {name} have different row labels; make them one frame")
 
 
 def series_values(value: Any) -> Any:

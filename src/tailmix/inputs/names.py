@@ -79,7 +79,10 @@ def order_of(names: Names, labels: Labels, argument: str) -> list[int]:
     known = _known(names, labels, argument)
     if known is None or known == labels or _by_position(known, labels):
         return list(range(len(labels)))
-    return np.argsort(_positions(known, labels, argument)).tolist()
+    places = _positions(known, labels, argument)
+    if len(places) < len(known):
+        raise ValueError(f"{argument} lacks {_some(x for x in known if x not in labels)}")
+    return np.argsort(places).tolist()
 
 
 def _by_position(known: Labels, labels: Labels) -> bool:

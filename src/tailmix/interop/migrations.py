@@ -48,6 +48,7 @@ def _from_version_1(node: Node, arrays: Arrays, symmetric: bool | None = None) -
         batch = np.broadcast_shapes(*(arrays[field["array"]].shape for field in fields.values()))
         arrays["lost"] = np.zeros((*batch, 4), np.float32)
         fields["lost"] = fields["sum_of_squares"] | {"array": "lost"}
+        fields["names"] = {"names": None}
     return {"type": kind, "fields": fields}
 
 

@@ -97,8 +97,11 @@ class Site(Distribution):
             return jnp.concatenate([x.reshape(*y.shape, -1), y[..., None]], axis=-1)
         return draws
 
-    @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        return self._log_prob(self.law._read(value, "value"))
+
+    @validate_sample
+    def _log_prob(self, value: Any) -> Array:
         if isinstance(self.law, JointGH):
             x = value[..., :-1] if self.law.event_shape else value[..., 0]
             return self.law.log_prob(x, value[..., -1])

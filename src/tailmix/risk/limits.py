@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.gh.multivariate import MultivariateGH
-from tailmix.inputs.checks import Constraint, finite, non_negative, not_nan
+from tailmix.inputs.checks import Constraint, finite, if_in_percent, non_negative, not_nan
 from tailmix.inputs.frames import Labels
 from tailmix.inputs.names import matched
 from tailmix.inputs.numbers import Numbers
@@ -15,6 +15,7 @@ from tailmix.numerics.backend.tracing import is_traced
 from tailmix.numerics.elementary import epsilon
 from tailmix.risk.bounded import Limits
 
+_MOST_INVESTED = 5  # beyond which current weights are surely percentages or amounts
 _ROUNDING = 1e-6  # of a sum of weights
 
 
@@ -50,6 +51,8 @@ def read_limits(
     )
     if not is_traced(limits.low, limits.high):
         _check_bounds(np.asarray(limits.low), np.asarray(limits.high), law.columns)
+    if not is_traced(limits.current) and (total := np.sum(limits.current)) > _MOST_INVESTED:
+        raise ValueError(f"current must be shares of the portfolio, but they sum to {total:g}")
     return limits
 
 
@@ -60,6 +63,9 @@ def _check_bounds(low: np.ndarray, high: np.ndarray, columns: Labels | None) -> 
             f"the bounds of asset {repr(columns[index]) if columns else index} leave no room: "
             f"{low[index]:g} to {high[index]:g}"
         )
+    if (low >= 0).all() and (in_percent := (high > 1) & (high < 100)).any():
+        bound = float(high[in_percent][0])
+        raise ValueError(f"without short sales no weight can reach {bound:g}{if_in_percent(bound)}")
     if low.sum() > 1 + _ROUNDING:
         raise ValueError(f"the lower bounds sum to {low.sum():.6g}, but the weights must sum to 1")
     if high.sum() < 1 - _ROUNDING:

@@ -15,6 +15,7 @@ from jax import Array
 from tailmix.distributions.base.batch import Batched, over_stack
 from tailmix.distributions.base.record import declared
 from tailmix.inputs.checks import broadcast_shape, finite
+from tailmix.inputs.names import UNNAMED, Names
 from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics.backend.blocks import over_lanes
 from tailmix.numerics.backend.placement import jit_on_any_mesh, on_any_mesh
@@ -72,9 +73,25 @@ class Law(Batched):
         """An argument as numbers, matched by name if the law has names."""
         return as_numbers(value, name)
 
+    @property
+    def _column_names(self) -> Names:
+        return getattr(self, "_names", UNNAMED)
+
+    def _with_names(self, names: Names) -> Self:
+        """A law that has nothing to name is left as it is."""
+        if getattr(self, "_names", names) is names:
+            return self
+        law = object.__new__(type(self))
+        vars(law).update(vars(self), _names=names)
+        return law
+
     def _unnamed(self) -> Self:
         """What to pass to this library's compiled functions, which all names share."""
-        return self
+        return self._with_names(UNNAMED)
+
+    def __repr__(self) -> str:
+        text, columns = super().__repr__(), self._column_names.value
+        return f"{text[:-1]}, columns={list(columns)})" if columns else text
 
     def _check_proper(self) -> None:
         """Raise if the law is concrete and has no density."""

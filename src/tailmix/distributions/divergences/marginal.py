@@ -18,6 +18,7 @@ from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.gh.univariate import GH
 from tailmix.distributions.mixing.base import PointMass
+from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.elementary import common_float, exp_excess, largest
@@ -39,6 +40,8 @@ def aligned(one: Any, two: Any) -> tuple[Any, Any]:
     one, two = law_of(one), law_of(two)
     if isinstance(one, JointGH) and isinstance(two, JointGH):
         return tuple(map(JointGH._unchecked, aligned(one.law, two.law)))
+    if isinstance(one, NormalGamma) and isinstance(two, NormalGamma):
+        return one._unnamed(), two._in_order_of(one.columns)
     if not (isinstance(one, MultivariateGH) and isinstance(two, MultivariateGH)):
         return one, two
     check_dimensions(one, two)

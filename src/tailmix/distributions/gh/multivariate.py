@@ -87,14 +87,6 @@ class MultivariateGH(NormalMixture):
         """
         return self._with_names(Names(checked_labels(columns, self.dimension)))
 
-    def _with_names(self, names: Names) -> Self:
-        law = object.__new__(type(self))
-        vars(law).update(vars(self), _names=names)
-        return law
-
-    def _unnamed(self) -> Self:
-        return self if self._names is UNNAMED else self._with_names(UNNAMED)
-
     def _read(self, value: Numbers, name: str) -> Any:
         return matched(self._names, value, name)
 
@@ -113,10 +105,6 @@ class MultivariateGH(NormalMixture):
 
     def _rescaled(self, factor: Array) -> Self:
         return super()._rescaled(factor)._with_names(self._names)
-
-    def __repr__(self) -> str:
-        text = super().__repr__()
-        return f"{text[:-1]}, columns={list(self.columns)})" if self.columns else text
 
     def joint(self) -> JointGH:
         """The law of (X, Y), which is an exponential family."""
@@ -150,8 +138,9 @@ class MultivariateGH(NormalMixture):
 
         Args:
             weights: Shape (..., d), or a dict or Series in which an absent name has weight zero.
-            given: Shocks for a stress test: a dict or Series from the names or positions of some
-                coordinates to their values. Those count at these values, and move the others.
+            given: Shocks for a stress test: a dict or Series from the names of some coordinates,
+                or their positions if there are no names, to their values. Those count at these
+                values, and move the others.
 
         Returns:
             The scalar law of weights' X.
@@ -167,7 +156,8 @@ class MultivariateGH(NormalMixture):
         if not hasattr(given, "items"):
             raise ValueError(f"given must be a dict or a Series of shocks, got {given!r}")
         keys = list(given.keys())
-        shocked = self._indices(keys)
+        has_names = self._names.candidates() != {None}
+        shocked = self._indices(list(map(str, keys)) if has_names else keys)
         shocks = finite({place: given[key] for place, key in enumerate(keys)}, "given")
         others = weights[..., np.setdiff1d(range(self.dimension), shocked)]
         require(others.any(-1), "the shocks fix the whole portfolio, so it has no law")

@@ -22,7 +22,7 @@ from tailmix.distributions.mixing.special_cases import (
     InverseGaussian,
 )
 from tailmix.inputs.checks import broadcast_shape, positive, require
-from tailmix.inputs.names import UNNAMED, Names
+from tailmix.inputs.names import Names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.blocks import over_events
 from tailmix.numerics.backend.shapes import Shape
@@ -212,10 +212,6 @@ class NormalMixture(Law):
         """What to store for a linear function of gamma, which leaves a symmetric law so."""
         return None if self._gamma is None else function(self._gamma)
 
-    @property
-    def _column_names(self) -> Names:
-        return getattr(self, "_names", UNNAMED)
-
     def _parameters(self) -> dict[str, Any]:
         normal = {"mu": self.mu, "gamma": self._gamma, "dispersion": self.dispersion}
         return normal | {"mixing": self.mixing}
@@ -251,10 +247,6 @@ class NormalMixture(Law):
     def _gig_mixing(self) -> GIGFamily:
         """The mixing law, once it is known not to be a point mass."""
         return cast(GIGFamily, self.mixing)
-
-    def _with_names(self, names: Names) -> Self:
-        """A scalar law has no coordinates to name."""
-        return self
 
     def _in_order_of(self, names: Names, argument: str) -> Self:
         return self

@@ -1,7 +1,6 @@
 """The generalized inverse Gaussian law, and all that its special cases share with it."""
 
 import abc
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, Self
@@ -14,8 +13,14 @@ from jax import Array
 from tailmix.distributions.base.exponential_family import ExponentialFamily
 from tailmix.distributions.base.law import compiled
 from tailmix.distributions.base.record import parameter
-from tailmix.distributions.base.sample import average, sample_weights, without_unweighted
+from tailmix.distributions.base.sample import sample_weights, without_unweighted
 from tailmix.distributions.mixing.base import Mixing
+from tailmix.distributions.mixing.estimation import (
+    STATISTICS,
+    checked_targets,
+    most_likely,
+    targets_of_sample,
+)
 from tailmix.inputs.checks import (
     broadcast_shape,
     coordinate_vector,
@@ -31,14 +36,13 @@ from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import (
     common_float,
     epsilon,
-    exp_excess,
     frozen,
     log_ratio,
     log_tail,
     scaled_exp,
 )
 from tailmix.numerics.gig import draws
-from tailmix.numerics.gig.argmax import Targets, gig_argmax
+from tailmix.numerics.gig.argmax import Targets
 from tailmix.numerics.gig.integral import (
     GAMMA_EDGE,
     INVERSE,
@@ -54,8 +58,6 @@ from tailmix.numerics.gig.integral import (
 )
 from tailmix.numerics.roots import as_root
 from tailmix.numerics.tails.gig_tail import LogGIG
-
-_STATISTICS = "log y", "1/y", "y"
 
 
 class GIGFamily(Mixing, ExponentialFamily):
@@ -183,7 +185,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         Returns:
             The law. It is an error if theta is outside this type's domain.
         """
-        theta = coordinate_vector(theta, "theta", *_STATISTICS)
+        theta = coordinate_vector(theta, "theta", *STATISTICS)
         p, b, a = theta[..., 0] + 1, 0 - 2 * theta[..., 1], 0 - 2 * theta[..., 2]
         inside = converges(p, a, b) & jnp.isfinite(theta).all(-1)
         require(
@@ -225,7 +227,7 @@ class GIGFamily(Mixing, ExponentialFamily):
         weights = sample_weights(y, weights)
         y = without_unweighted(y, weights)
         require(positive.holds(y), "x must be finite and inside the support")
-        targets = _targets_of_sample(y, weights)
+        targets = targets_of_sample(y, weights)
         require(targets.upper_gap > 0, f"x is constant, or too nearly so for {y.dtype}")
         return cls._most_likely(targets, **fixed)
 
@@ -329,45 +331,6 @@ class GIGFamily(Mixing, ExponentialFamily):
 
     def _peak(self) -> Array:
         return smooth_peak(*self._gig())
-
-
-def checked_targets(eta: Numbers) -> Targets:
-    """With errors that name the condition that eta breaks."""
-    eta = coordinate_vector(eta, "eta", *_STATISTICS)
-    if not is_traced(eta):
-        log, inverse, mean = np.moveaxis(np.asarray(eta), -1, 0)
-        require(np.isfinite(log), "eta1 = E[log Y] must be finite")
-        require((inverse > 0) & (mean > 0), "eta2 = E[1/Y] and eta3 = E[Y] must be positive")
-        require(np.log(inverse) + np.log(mean) > 0, "no law has eta2 * eta3 <= 1")
-        between = (-np.log(inverse) < log) & (log < np.log(mean))
-        require(between, "no law has eta1 outside (-log eta2, log eta3)")
-    return jax.jit(Targets.of_means)(eta)
-
-
-@jax.jit
-def _targets_of_sample(y: Array, weights: Array) -> Targets:
-    """From deviations of log y, since the gaps of a concentrated sample are far below its level."""
-    centre = frozen(jnp.exp(average(jnp.log(y), weights)))
-    deviation = log_ratio(y, centre)
-    shift = average(deviation, weights)
-    upper, lower = map(jnp.log1p, average(exp_excess(deviation - shift), weights))
-    rounding = 16 * epsilon(y) * jnp.maximum(upper, lower) ** 0.5
-    return Targets(jnp.log(centre) + shift, upper, lower, rounding)
-
-
-def most_likely(targets: Targets, order: Array | float, edge: int) -> tuple[Array, Array, Array]:
-    """`gig_argmax` over a batch."""
-    p, a, b = _argmax(targets, order, edge)
-    require(converges(p, a, b), "no law of this type has an infinite mean where eta has one")
-    return p, a, b
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _argmax(targets: Targets, order: Array, edge: int) -> tuple[Array, Array, Array]:
-    def solve(order: Array, *fields: Array) -> tuple[Array, Array, Array]:
-        return gig_argmax(Targets(*fields), order, jnp.array(edge))
-
-    return jnp.vectorize(solve)(jnp.asarray(order, targets.mean_log.dtype), *targets)
 
 
 def check_edges(p: Array, a: Array, b: Array) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.base.record import parameter
-from tailmix.distributions.mixing.gig import GIGFamily, check_edges, checked_targets, most_likely
+from tailmix.distributions.mixing.estimation import checked_targets, most_likely
+from tailmix.distributions.mixing.gig import GIGFamily, check_edges
 from tailmix.inputs.checks import finite, non_negative, positive
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.kernels import stored

@@ -58,7 +58,8 @@ def characteristic_value(
         x = x if weights is None else _one_if_unweighted(x, weights)
         require(~np.less_equal(x, 0) if not is_traced(x) else True, "log-normal x must be positive")
         x = jnp.log(x)
-    posterior = (NormalGamma.eurocode() if prior is None else prior).update(x, weights)
+    prior = NormalGamma.eurocode() if prior is None else prior
+    posterior = prior._in_order_of(groups.value).update(x, weights)
     if coefficient_of_variation is None:
         value = posterior.predictive().icdf(fractile)
     else:

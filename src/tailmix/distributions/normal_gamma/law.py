@@ -1,7 +1,7 @@
 """The Normal-gamma law: the conjugate prior for the mean and precision of normal data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import jax
@@ -29,6 +29,8 @@ from tailmix.inputs.checks import (
     positive,
     require,
 )
+from tailmix.inputs.frames import Labels, column_labels
+from tailmix.inputs.names import UNNAMED, Names, checked_labels, order_of
 from tailmix.inputs.numbers import Numbers, as_numbers
 from tailmix.numerics import compensated
 from tailmix.numerics.backend.placement import jit_on_any_mesh
@@ -63,8 +65,10 @@ class NormalGamma(ExponentialFamily):
     # What rounding has lost from those four, along a last axis. The next update adds it back, or
     # the small steps of a long stream would vanish.
     _lost: Array
+    _names: Names  # of the groups along the last batch axis
 
     def __init__(self, location: Numbers, kappa: Numbers, dof: Numbers, variance: Numbers) -> None:
+        self._names = UNNAMED
         self._store(location=location, kappa=kappa, dof=dof)
         variance = non_negative(variance, "variance")
         others = jnp.broadcast_shapes(self.location.shape, self.kappa.shape, self.dof.shape)
@@ -77,12 +81,36 @@ class NormalGamma(ExponentialFamily):
     def _from_parameters(cls, *values: Array) -> Self:
         """From (location, kappa, dof, sum_of_squares), without checks."""
         batch = jnp.broadcast_shapes(*map(np.shape, values))
-        return cls._unchecked(*values, _nothing_lost(batch, *values))
+        return cls._unchecked(*values, _nothing_lost(batch, *values), UNNAMED)
 
     def _moved(self, name: str, change: Array) -> Array:
         return super()._moved(
             name, change * jnp.sqrt(self.variance) if name == "location" else change
         )
+
+    @property
+    def columns(self) -> Labels | None:
+        """The names of the groups along the last batch axis, after an update with a frame."""
+        return self._names.value
+
+    def with_columns(self, columns: Iterable[Any] | None) -> Self:
+        """The same laws with other names.
+
+        Args:
+            columns: One name for each law along the last batch axis; or None, to match by position.
+
+        Returns:
+            Laws that match the columns of a frame to these names.
+        """
+        return self._with_names(Names(checked_labels(columns, (1, *self.batch_shape)[-1])))
+
+    def __getitem__(self, index: Any) -> Self:
+        return super().__getitem__(index)._unnamed()
+
+    def _in_order_of(self, labels: Labels | None) -> Self:
+        """These laws without names, and in the order of some columns if both have names."""
+        order = [] if labels is None else order_of(self._names, labels, "x")
+        return self._unnamed() if order == sorted(order) else self[..., np.argsort(order)]
 
     def _leaf_ranks(self) -> list[int]:
         return [0, 0, 0, 0, 1]
@@ -204,7 +232,13 @@ class NormalGamma(ExponentialFamily):
             >>> print(tm.NormalGamma(0.0, 1.0, 2.0, 1.0).update([2.0, 4.0]).location)
             2.0
         """
-        return self._updated(sample_moments(x, weights))
+        labels, names = column_labels(x), self._names
+        law = self._in_order_of(labels)._updated(sample_moments(x, weights))
+        if labels is None:
+            return law._with_names(names)
+        if names.candidates() == {None}:
+            return law._with_names(Names(labels))
+        return law[..., order_of(names, labels, "x")]._with_names(names)
 
     def update_from_summary(self, n: Numbers, mean: Numbers, variance: Numbers) -> Self:
         """The posterior after observations of which only a summary is known.
@@ -220,7 +254,8 @@ class NormalGamma(ExponentialFamily):
         n = non_negative(n, "n")
         mean = finite(zero_if_unweighted(as_numbers(mean, "mean"), n), "mean")
         variance = non_negative(zero_if_unweighted(as_numbers(variance, "variance"), n), "variance")
-        return self._updated(SampleMoments(n, mean, jnp.where(variance < 0, jnp.nan, n * variance)))
+        moments = SampleMoments(n, mean, jnp.where(variance < 0, jnp.nan, n * variance))
+        return self._unnamed()._updated(moments)._with_names(self._names)
 
     @jit_on_any_mesh
     def _updated(self, data: SampleMoments) -> Self:
@@ -237,7 +272,7 @@ class NormalGamma(ExponentialFamily):
         values, lost = compensated.add(
             ([start, self.kappa, self.dof, self.sum_of_squares], lost), [step, n, n, squares]
         )
-        return self._unchecked(*jnp.broadcast_arrays(*values), _stack(*lost))
+        return self._unchecked(*jnp.broadcast_arrays(*values), _stack(*lost), UNNAMED)
 
     def log_marginal_likelihood(self, x: Numbers, weights: Numbers = None) -> Array:
         """The log density of the observations, with the mean and precision integrated out.
@@ -251,7 +286,7 @@ class NormalGamma(ExponentialFamily):
             A value for each group.
         """
         self._check_proper()
-        return self._evidence(sample_moments(x, weights))
+        return self._in_order_of(column_labels(x))._evidence(sample_moments(x, weights))
 
     @jit_on_any_mesh
     def _evidence(self, data: SampleMoments) -> Array:

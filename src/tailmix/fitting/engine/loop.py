@@ -58,7 +58,7 @@ def init(model: Model, history_length: int | None = None) -> State:
         current=nothing,
         best=nothing,
         first_objective=lowest,
-        history=None if history_length is None else jnp.full(history_length, jnp.nan, lowest.dtype),
+        history=None if history_length is None else jnp.zeros(history_length, lowest.dtype),
     )
 
 

@@ -61,7 +61,9 @@ def fit_traced(rows: Rows, options: Options, request: Request) -> Fit:
     search = lanes_in_turn(search, unless=rows.may_be_sharded)
     outcome, state = search(constant_rows, problem, state)
     outcome, problem = differentiable(outcome, problem, rows, options)
-    return to_fit(outcome, problem, state.steps, state.history, family, gauge)[0]
+    if (history := state.history) is not None:
+        history = jnp.where(jnp.arange(len(history)) < state.steps, history, jnp.nan)
+    return to_fit(outcome, problem, state.steps, history, family, gauge)[0]
 
 
 def fit_eagerly(
