@@ -53,7 +53,7 @@ def fit(
         init: A law or an earlier fit to start from.
         mu: Fix the location.
         p: Fix the order, in "gh" and "vg".
-        dof: Fix the degrees of fixed, in "t" and "skew_t".
+        dof: Fix the degrees of freedom, in "t" and "skew_t".
         diagonal: Fit a `Diagonal` dispersion.
         factors: Fit a `LowRank` dispersion with this many factors.
         shrinkage: Add a prior worth this many rows, drawn from `target`. "auto" chooses how many.

@@ -15,7 +15,7 @@ from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import asinh, sinh
 from tailmix.numerics.linalg import outer
 
-# A t law of 200 degrees of fixed, which costs normal data 2e-5 nats a row.
+# A t law of 200 degrees of freedom, which costs normal data 2e-5 nats a row.
 _MOST_CONCENTRATION = 100
 # The most that acceleration adds to Var log Y in one step, so that no single row overshoots.
 _MOST_EXTRA_VARIANCE = 0.1
