@@ -7,11 +7,12 @@ from scipy import special, stats
 from support import KEY, assert_close, draw, log_density_of
 
 import tailmix as tm
+from tailmix.numerics.backend import platform
 
 
 @pytest.fixture(autouse=True)
 def as_on_an_accelerator(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(platform, "CPU", "tpu")
 
 
 def test_kernel():

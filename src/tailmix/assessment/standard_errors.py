@@ -24,10 +24,11 @@ from tailmix.inputs.names import Names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
+from tailmix.numerics.backend.short_axes import squared_norm
 from tailmix.numerics.backend.tracing import has_values
 from tailmix.numerics.elementary import epsilon
 from tailmix.numerics.gig.integral import INTERIOR
-from tailmix.numerics.linalg import matmul, squared_norm
+from tailmix.numerics.linalg import matmul
 from tailmix.text import text_table
 
 # A fit from which a Newton step gains more nats than this is not the maximum for the data.

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-from tailmix.numerics.backend.kernels import on_cpu
+from tailmix.numerics.backend.platform import target
 from tailmix.numerics.backend.shapes import nominal_size
 from tailmix.numerics.elementary import is_double
 from tailmix.numerics.linalg import matmul
@@ -36,7 +36,7 @@ class Grid(NamedTuple):
     def sample(self, function: Callable[[Array], Sequence[Array]], t: Array) -> Sequence[Array]:
         """The function at `knots`. On a CPU, only the panels that t spans are filled."""
         knots, terms = self.knots(t.dtype), self.terms
-        if not on_cpu():
+        if not target().is_cpu:
             return function(knots)
         function = jax.jit(function)
 

@@ -1,6 +1,5 @@
 """Batched linear algebra at full precision on every device."""
 
-import functools
 import math
 
 import jax.numpy as jnp
@@ -8,11 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tailmix.numerics.backend.derivative_form import differentiated_as
-from tailmix.numerics.backend.kernels import on_cpu
-
-# Written out, a short sum fuses with its neighbours, so nothing of size n x d is stored.
-# Derivatives take the dense form, since there each term would cost a pass.
-_SHORT = 12
+from tailmix.numerics.backend.short_axes import SHORT, lower_matvec
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -27,63 +22,14 @@ def outer(left: Array, right: Array) -> Array:
     return left[..., :, None] * right[..., None, :]
 
 
-def squared_norm(vectors: Array, axis: int, less: tuple[Array, Array] | None = None) -> Array:
-    """|vectors|^2 along `axis`, or with less = (k, others), |vectors - k others|^2."""
-
-    def dense(vectors: Array, *less: Array) -> Array:
-        return jnp.square(
-            vectors - jnp.expand_dims(less[0], axis) * less[1] if less else vectors
-        ).sum(axis)
-
-    def short(vectors: Array, *less: Array) -> Array:
-        parts = _parts(vectors, axis)
-        if less:
-            parts = [x - less[0] * y for x, y in zip(parts, _parts(less[1], axis), strict=True)]
-        return functools.reduce(jnp.add, map(jnp.square, parts))
-
-    function = differentiated_as(short, dense) if 1 < vectors.shape[axis] <= _SHORT else dense
-    return function(vectors, *less or ())
-
-
-def deviations(points: Array, origin: Array) -> tuple[Array, Array]:
-    """points - origin with zero for an infinite coordinate, and which points have one."""
-
-    def dense(points: Array, origin: Array) -> Array:
-        return jnp.where(jnp.isinf(points), 0, points - origin)
-
-    def short(*arrays: Array) -> Array:
-        return jnp.stack(list(map(dense, *(_parts(x, -1) for x in arrays))), -1)
-
-    if points.shape[-1] > _SHORT:
-        return dense(points, origin), jnp.isinf(points).any(-1)
-    infinite = functools.reduce(jnp.logical_or, map(jnp.isinf, _parts(points, -1)))
-    return differentiated_as(short, dense)(points, origin), infinite
-
-
-def _lower_matvec(lower: Array, vectors: Array) -> Array:
-    """`matvec` for a lower triangular matrix."""
-
-    def short(lower: Array, vectors: Array) -> Array:
-        parts = _parts(vectors, -1)
-        rows = [_parts(row, -1)[: index + 1] for index, row in enumerate(_parts(lower, -2))]
-        return jnp.stack(
-            [functools.reduce(jnp.add, map(jnp.multiply, row, parts)) for row in rows], -1
-        )
-
-    function = (
-        differentiated_as(short, matvec) if lower.shape[-1] <= _SHORT and on_cpu() else matvec
-    )
-    return function(lower, vectors)
-
-
 def solve_lower(lower: Array, vectors: Array) -> Array:
     """lower^-1 times each vector. For many, a product with the inverse is several times faster."""
 
     def by_inverse(lower: Array, vectors: Array) -> Array:
-        return _lower_matvec(invert_lower(lower), vectors)
+        return lower_matvec(invert_lower(lower), vectors)
 
     shape = jnp.broadcast_shapes(lower.shape[:-1], vectors.shape)
-    if lower.shape[-1] <= _SHORT or math.prod(shape) != math.prod(lower.shape[:-1]):
+    if lower.shape[-1] <= SHORT or math.prod(shape) != math.prod(lower.shape[:-1]):
         return by_inverse(lower, vectors)
 
     def one_each(lower: Array, vectors: Array) -> Array:
@@ -95,10 +41,6 @@ def solve_lower(lower: Array, vectors: Array) -> Array:
         return one_each(lower, vectors)
     # The derivative for one matrix cannot see whether a `vmap` will bring more vectors.
     return differentiated_as(one_each, by_inverse)(lower, vectors)
-
-
-def _parts(array: Array, axis: int) -> list[Array]:
-    return [lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis])]
 
 
 def diagonal(matrix: Array) -> Array:

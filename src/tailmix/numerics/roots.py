@@ -11,10 +11,11 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from tailmix.numerics.backend.kernels import scalars_together
+from tailmix.numerics.backend.platform import iterate
 from tailmix.numerics.backend.trees import Tree
 from tailmix.numerics.elementary import epsilon, frozen, largest, polynomial, smallest
 
-_MOST_STEPS = 100
+_USUAL_STEPS, _MOST_STEPS = 6, 100
 
 
 class _Search(NamedTuple):
@@ -24,6 +25,9 @@ class _Search(NamedTuple):
     size: Array  # of the function before the last Newton step
     done: Array
     steps: Array
+
+    def going(self) -> Array:
+        return ~self.done.all() & (self.steps < _MOST_STEPS)
 
 
 def _between(low: Array, high: Array) -> Array:
@@ -71,7 +75,7 @@ def increasing_root(function: Callable[[Array], tuple[Array, ...]], start: Array
 
         wide = jnp.full_like(start, jnp.inf)
         state = _Search(start, -wide, wide, wide, jnp.isnan(start), jnp.zeros((), int))
-        return lax.while_loop(lambda s: ~s.done.all() & (s.steps < _MOST_STEPS), step, state).x
+        return iterate(_Search.going, step, state, _USUAL_STEPS).x
 
     return as_root(lambda x: function(x)[0], frozen(start), solve)
 
@@ -132,9 +136,6 @@ def secant_root(
     function, wide = jax.jit(functools.partial(function)), jnp.full_like(start, jnp.inf)
     search = _Search(start, -wide, wide, wide, jnp.zeros_like(start, bool), jnp.zeros((), int))
     results = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, start)[1])
-    _, x, _, results = lax.while_loop(
-        lambda state: ~state[0].done.all() & (state[0].steps < _MOST_STEPS),
-        step,
-        (search, start, jnp.nan * wide, results),
-    )
+    state = search, start, jnp.nan * wide, results
+    _, x, _, results = iterate(lambda state: state[0].going(), step, state, _USUAL_STEPS)
     return x, results

@@ -16,12 +16,8 @@ from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import is_traced
 
 
-def field_names(kind: type[Any]) -> tuple[str, ...]:
-    return _field_names(kind)
-
-
 @functools.cache
-def _field_names(kind: Any) -> tuple[str, ...]:
+def field_names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 
@@ -33,7 +29,8 @@ def parameter(constraint: Constraint, argument: str | None = None) -> Any:
     return eqx.field(metadata={"constraint": constraint, "argument": argument})
 
 
-def declared(kind: type[Any]) -> dict[str, Mapping[str, Any]]:
+@functools.cache
+def declared(kind: Any) -> dict[str, Mapping[str, Any]]:
     """What `parameter` has declared of each field."""
     fields = dataclasses.fields(kind)
     return {field.name: field.metadata for field in fields if "constraint" in field.metadata}

@@ -14,10 +14,10 @@ from jax import Array, lax
 
 from tailmix.numerics.backend.jet import Jet
 from tailmix.numerics.backend.kernels import scalars_together, stored
+from tailmix.numerics.backend.short_axes import squared_norm
 from tailmix.numerics.bessel.stirling import log_gamma_ratio
 from tailmix.numerics.elementary import frozen, largest, log1p_square, smallest, tangent_only
 from tailmix.numerics.gig.integral import converges, log_height, peak, width_jet
-from tailmix.numerics.linalg import squared_norm
 
 Triple = tuple[Array, Array, Array]
 

@@ -26,8 +26,8 @@ from tailmix.inputs.names import Names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.blocks import over_events
 from tailmix.numerics.backend.shapes import Shape
+from tailmix.numerics.backend.short_axes import deviations, squared_norm
 from tailmix.numerics.elementary import epsilon, frozen, largest
-from tailmix.numerics.linalg import deviations, squared_norm
 
 Gauge = Literal["peak", "mean", "delta", "b", "det"]
 

@@ -128,7 +128,8 @@ class NormalGamma(ExponentialFamily):
         kept = {"location": self.location, "kappa": self.kappa, "dof": self.dof}
         law = type(self)(**kept | changes)
         squares = law.sum_of_squares if squares is None else non_negative(squares, "sum_of_squares")
-        return self._from_parameters(law.location, law.kappa, law.dof, squares)
+        law = self._from_parameters(law.location, law.kappa, law.dof, squares)
+        return law._with_names(self._names) if law.batch_shape == self.batch_shape else law
 
     @classmethod
     def noninformative(cls) -> Self:

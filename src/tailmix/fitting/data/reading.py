@@ -1,5 +1,6 @@
 """From what users pass to `Rows`, with errors that name the column."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -45,7 +46,7 @@ def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
             raise ValueError(f"weights must have shape ({n},), one a row, got {np.shape(weights)}")
         if not is_traced(weights):
             _check_weights(weights)
-    on_host = isinstance(x, np.ndarray) or n <= _MOST_ROWS_TO_PAD and not _may_be_sharded(x)
+    on_host = isinstance(x, np.ndarray) or n <= _MOST_ROWS_TO_PAD and _devices(x) == 1
     xp: Any = np if on_host and not is_traced(x, weights) else jnp
     with np.errstate(over="ignore"):
         x = xp.asarray(x, dtype)
@@ -76,9 +77,8 @@ def read(x: Numbers, weights: Numbers = None, *, order: Names = UNNAMED, pad: bo
             x, weights = x[complete_first], weights[complete_first]
         if pad and n <= _MOST_ROWS_TO_PAD:
             x, weights = padded(x, weights, _standard_length(n))
-    sharded = _may_be_sharded(x)
-    placed: Any = (x, weights) if sharded else jax.device_put((x, weights))
-    return Table(Rows(placed[0], placed[1], gaps, sharded), n, scalar, columns)
+    placed: Any = (x, weights) if _devices(x) > 1 else jax.device_put((x, weights))
+    return Table(Rows(placed[0], placed[1], gaps, math.gcd(n, _devices(x))), n, scalar, columns)
 
 
 def law_and_events(law: Any, x: Numbers) -> tuple[Any, Any]:
@@ -101,10 +101,11 @@ def _check_weights(weights: Any) -> None:
         raise ValueError(f"weights must be finite and not negative, unlike row {valid.argmin()}")
 
 
-def _may_be_sharded(x: Any) -> bool:
+def _devices(x: Any) -> int:
+    """Over how many devices x may be spread."""
     if is_traced(x):
-        return jax.device_count() > 1
-    return isinstance(x, jax.Array) and len(x.sharding.device_set) > 1
+        return jax.device_count()
+    return len(x.sharding.device_set) if isinstance(x, jax.Array) else 1
 
 
 def padded(x: np.ndarray, weights: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:

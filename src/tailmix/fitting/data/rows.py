@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from tailmix.numerics import compensated
 from tailmix.numerics.backend.blocks import block_starts
-from tailmix.numerics.backend.kernels import on_cpu
+from tailmix.numerics.backend.platform import by_platform
 from tailmix.numerics.backend.trees import Tree
 
 # The numbers in a block of rows, which keeps a CPU's temporaries in its caches.
@@ -30,30 +30,58 @@ class Gaps(enum.IntEnum):
 
 
 class Rows(eqx.Module):
-    """Observations x of shape (n, d), with their weights."""
+    """Observations x of shape (n, d), with their weights and any covariates of shape (n, k)."""
 
     x: Array
     weights: Array
     gaps: Gaps = eqx.field(static=True, default=Gaps.NONE)
-    # Slicing sharded rows would move them between devices, so they are left as one block.
-    may_be_sharded: bool = eqx.field(static=True, default=False)
+    # Into how many equal runs the rows may be split among devices. A block takes rows from each.
+    shards: int = eqx.field(static=True, default=1)
+    covariates: Array | None = None
 
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def width(self) -> int:
+        """The numbers in a row."""
+        return self.x.shape[1] + (0 if self.covariates is None else self.covariates.shape[1])
+
+    def replace(self, **changes: Any) -> "Rows":
+        return dataclasses.replace(self, **changes)
+
+    def counted_weights(self) -> Array:
+        """The weights, with zero for a row that is all NaN."""
+        return jnp.where(jnp.isnan(self.x).all(1), 0, self.weights)
+
     def total(self, term: Callable[..., Tree], *arguments: Any) -> Tree:
         """The sum over blocks of rows of term(block, *arguments)."""
-        n, d = self.x.shape
-        most = max((_CPU_BLOCK if on_cpu() else _ACCELERATOR_BLOCK) // (d + 4), 1024)
-        if n <= most or self.may_be_sharded:
+
+        def in_blocks_of(numbers: int) -> Callable[[], Tree]:
+            return lambda: self._blocked(max(numbers // (self.width + 4), 1024), term, arguments)
+
+        if len(self) // self.shards * (self.width + 4) <= _CPU_BLOCK:
             return term(self, *arguments)
-        size, starts = block_starts(n, most)
+        return by_platform(
+            cpu=in_blocks_of(_CPU_BLOCK), accelerator=in_blocks_of(_ACCELERATOR_BLOCK)
+        )
+
+    def _blocked(self, most: int, term: Callable[..., Tree], arguments: tuple) -> Tree:
+        if (length := len(self) // self.shards) <= most:
+            return term(self, *arguments)
+        size, starts = block_starts(length, most)
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def block(start: Array, repeated: Array) -> Tree:
-            x, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in (self.x, self.weights))
-            fresh = jnp.arange(size) >= repeated
-            return term(Rows(x, jnp.where(fresh, weights, 0), self.gaps), *arguments)
+            def part(leaf: Array) -> Array:
+                runs = leaf.reshape(self.shards, length, *leaf.shape[1:])
+                return lax.collapse(lax.dynamic_slice_in_dim(runs, start, size, axis=1), 0, 2)
+
+            rows, fresh = (
+                jax.tree.map(part, self),
+                jnp.tile(jnp.arange(size) >= repeated, self.shards),
+            )
+            return term(rows.replace(weights=jnp.where(fresh, rows.weights, 0)), *arguments)
 
         def accumulate(sums: tuple[Tree, Tree], place: Any) -> tuple[Any, None]:
             return compensated.add(sums, block(*place)), None
@@ -68,13 +96,14 @@ class Rows(eqx.Module):
     def minibatch(self, key: Array, size: int) -> "Rows":
         """Random rows, weighted to stand for all."""
         chosen = jax.random.randint(key, (size,), 0, len(self))
-        return Rows(self.x[chosen], self.weights[chosen] * (len(self) / size), self.gaps)
+        rows = jax.tree.map(lambda leaf: leaf[chosen], self)
+        return rows.replace(weights=rows.weights * (len(self) / size), shards=1)
 
     def with_at_most(self, gaps: Gaps) -> "Rows":
         """The same rows, for a model in which any further NaN spoils the result."""
-        return self if self.gaps <= gaps else dataclasses.replace(self, gaps=gaps)
+        return self if self.gaps <= gaps else self.replace(gaps=gaps)
 
     def work_a_pass(self) -> float:
         """Roughly how many multiplications an E-step takes."""
-        d = self.x.shape[1]
-        return (len(self) + 1000) * (100 + d * d * (d if self.gaps == Gaps.CELLS else 1))
+        projection = self.x.shape[1] ** 3 if self.gaps == Gaps.CELLS else 0
+        return (len(self) + 1000) * (100 + self.width**2 + projection)

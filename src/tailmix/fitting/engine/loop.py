@@ -1,5 +1,6 @@
 """The fitting loop: one accelerated search for each stage of a model, of which the best is kept."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from tailmix.fitting.engine import search
 from tailmix.fitting.engine.model import FINISHED, FIRST_STAGE, Data, Model, Outcome, Point
 from tailmix.fitting.engine.status import Status, is_usable
 from tailmix.numerics.backend.kernels import scalars_together
+from tailmix.numerics.backend.lanes import while_in_lanes
 from tailmix.numerics.backend.trees import choose
 
 # Near a degenerate limit, rounding can keep a search wandering without gaining anything.
@@ -23,6 +25,9 @@ _BRIEF_STEPS, _BRIEF_TOLERANCE = 30, 0.02
 class Budget(NamedTuple):
     tolerance: ArrayLike  # in nats
     max_steps: ArrayLike
+
+
+_Inputs = tuple[Model, Data, Budget, ArrayLike]
 
 
 class State(NamedTuple):
@@ -45,7 +50,7 @@ class State(NamedTuple):
 
 
 def init(model: Model, history_length: int | None = None) -> State:
-    first = search.init(ravel_pytree(model.start)[0])
+    first = search.init(_flat(model.start))
     lowest, zero = first.accepted.value, jnp.zeros((), jnp.int32)
     nothing = Outcome(first.point, lowest, lowest, jnp.asarray(Status.INVALID_DATA.code))
     return State(
@@ -64,12 +69,23 @@ def init(model: Model, history_length: int | None = None) -> State:
 
 def run(model: Model, data: Data, budget: Budget, state: State, until: ArrayLike) -> State:
     """Go on until the fit has finished, or has made `until` passes over the data."""
+    inputs = model, data, budget, until
+    return data.loop(functools.partial(_going, inputs), functools.partial(_step, inputs), state)
 
-    def step(state: State) -> State:
-        staged, point = _next_trial(model, state)
-        return _advance(model, budget, state, point, staged.sums(point, data))
 
-    return data.loop(lambda state: ~state.finished & (state.steps < until), step, state)
+def run_in_lanes(model: Model, data: Data, budget: Budget, state: State, until: ArrayLike) -> State:
+    """`run` on rows in memory, for a program that may be under `vmap`."""
+    return while_in_lanes(_going, _step, (model, data, budget, until), state)
+
+
+def _going(inputs: _Inputs, state: State) -> Array:
+    return ~state.finished & (state.steps < inputs[-1])
+
+
+def _step(inputs: _Inputs, state: State) -> State:
+    model, data, budget, _ = inputs
+    staged, point = _next_trial(model, state)
+    return _advance(model, budget, state, point, staged.sums(point, data))
 
 
 def result(model: Model, state: State) -> Outcome:

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.custom_batching import custom_vmap
 
 from tailmix.numerics.backend.derivative_form import differentiated_as
-from tailmix.numerics.backend.kernels import on_cpu, stored
+from tailmix.numerics.backend.kernels import stored
+from tailmix.numerics.backend.platform import by_platform, target
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.shapes import is_symbolic
 from tailmix.numerics.backend.trees import Tree, choose
@@ -32,7 +33,7 @@ def in_blocks(
         return function(*arrays)
     (n,) = jnp.broadcast_shapes((1,), *(x.shape[:1] for x in arrays))
     most = max(2**20 // (max(math.prod(x.shape[1:]) for x in arrays) + cells_a_row), fewest)
-    if n <= 2 * most or not on_cpu() or jax.device_count() > 1:
+    if n <= 2 * most or jax.device_count() > 1:
         return function(*arrays)
     size, starts = block_starts(n, most)
 
@@ -45,7 +46,10 @@ def in_blocks(
     def join(blocks: Array) -> Array:
         return jnp.concatenate([lax.collapse(blocks[:-1], 0, 2)[: starts[-1]], blocks[-1]])
 
-    return jax.tree.map(join, lax.map(block, starts))
+    return by_platform(
+        cpu=lambda: jax.tree.map(join, lax.map(block, starts)),
+        accelerator=lambda: function(*arrays),
+    )
 
 
 def over_lanes(function: Callable[[Any, Any], Tree], law: Any, x: Any) -> Tree:
@@ -115,13 +119,13 @@ def redo_where(
 ) -> tuple[Array, ...]:
     """Replace the wanted elements of `results`, at a cost that follows their number."""
     # Picking elements out would gather sharded data on one device, and needs a known length.
-    if jax.device_count() > 1 or is_symbolic(wanted.shape):
+    if target().devices > 1 or is_symbolic(wanted.shape):
         same = tuple(results)
         return lax.cond(
             wanted.any(), lambda: choose(wanted, tuple(kernel(*arguments)), same), lambda: same
         )
     shape, size = wanted.shape, wanted.size
-    length = min(256 if on_cpu() else 65_536, size)
+    length = min(256 if target().is_cpu else 65_536, size)
 
     def redo(results: tuple[Array, ...]) -> tuple[Array, ...]:
         flat = [jnp.broadcast_to(argument, shape).ravel() for argument in arguments]
@@ -137,11 +141,3 @@ def redo_where(
 
     flat = tuple(result.ravel() for result in results)
     return tuple(x.reshape(shape) for x in lax.cond(wanted.any(), redo, lambda same: same, flat))
-
-
-def lanes_in_turn(function: Callable[..., Tree], unless: bool) -> Callable[..., Tree]:
-    """A function with a loop, whose lanes under `vmap` a CPU runs one after another.
-
-    In lockstep every lane would wait for the slowest, which only an accelerator makes up for.
-    """
-    return sequential_vmap(function) if on_cpu() and not unless else function

@@ -1,7 +1,8 @@
 """Elementwise functions that supply their own derivatives of every degree.
 
-Each is a JAX primitive with a custom JVP, for two reasons. Its numerical method is chosen on the
-final shapes, after every `vmap`; and only the highest degree that a program needs is traced.
+Each is a JAX primitive with a custom JVP, for two reasons. Its numerical method is chosen for the
+platform and the final shapes, after every `vmap`; and only the highest degree that a program needs
+is traced.
 """
 
 import functools
@@ -14,9 +15,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 
 from tailmix.numerics.backend.placement import on_any_mesh
+from tailmix.numerics.backend.platform import lower_by_target, with_target
 from tailmix.numerics.backend.settings import in_default_settings
 
 Index = tuple[int, ...]
@@ -71,7 +73,7 @@ def with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..
 
     @in_default_settings
     def eagerly(*arguments: Array, **options: Any) -> Sequence[Array]:
-        return jax.jit(placed, static_argnames=tuple(options))(*arguments, **options)
+        return jax.jit(primitive.bind, static_argnames=tuple(options))(*arguments, **options)
 
     @in_default_settings
     def abstractly(*arguments: Any, degree: int, **_: Any) -> list[Any]:
@@ -95,7 +97,7 @@ def with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..
 
     primitive.def_impl(eagerly)
     primitive.def_abstract_eval(abstractly)
-    mlir.register_lowering(primitive, mlir.lower_fun(placed))
+    lower_by_target(primitive, with_target(placed))
     ad.primitive_jvps[primitive] = jvp
     batching.fancy_primitive_batchers[primitive] = batch
     return bind

@@ -11,15 +11,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tailmix.numerics.backend.kernels import scalars_together, stored
+from tailmix.numerics.backend.platform import target
 from tailmix.numerics.backend.shapes import nominal_size
 from tailmix.numerics.chebyshev import Grid
 from tailmix.numerics.elementary import is_double, largest, smallest
 
-_POINTS_TO_PAY = 256
+# A CPU fills only the panels in use. An accelerator fills all, at the cost of some 2,000 points.
+_POINTS_TO_PAY_ON_CPU, _POINTS_TO_PAY_ELSEWHERE = 256, 2049
 
 
 def pays(v: Array, z: Array) -> bool:
-    return nominal_size(v.shape, z.shape) >= _POINTS_TO_PAY * nominal_size(v.shape) > 0
+    points = _POINTS_TO_PAY_ON_CPU if target().is_cpu else _POINTS_TO_PAY_ELSEWHERE
+    return nominal_size(v.shape, z.shape) >= points * nominal_size(v.shape) > 0
 
 
 def tabulated(

@@ -16,12 +16,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tailmix.numerics.backend.kernels import scalars_together
+from tailmix.numerics.backend.platform import iterate
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.bessel.stirling import gamma_shape
 from tailmix.numerics.elementary import epsilon, frozen, smallest
 from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG, peak, width_jet
 
-_MOST_STEPS = 30
+_USUAL_STEPS, _MOST_STEPS = 6, 30
 _Unknowns = tuple[Array, Array, Array]  # p, log omega and log E[y]
 
 
@@ -184,4 +185,5 @@ def _newton(
         p, log_omega = choose(done, (p, log_omega), (new_p, new_omega))
         return scalars_together(((p, log_omega, log_mean + third), done, count + 1))
 
-    return lax.while_loop(lambda s: ~s[1], step, (start, jnp.array(False), jnp.array(0)))[0]
+    state = start, jnp.array(False), jnp.array(0)
+    return iterate(lambda state: ~state[1], step, state, _USUAL_STEPS)[0]

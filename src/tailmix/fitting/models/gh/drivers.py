@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.options import Options
 from tailmix.fitting.models.gh.problem import Problem, differentiable, pose, to_fit
 from tailmix.fitting.models.gh.profile import check_profile
-from tailmix.numerics.backend.blocks import anywhere, lanes_in_turn
+from tailmix.numerics.backend.blocks import anywhere
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.tracing import require_concrete
 from tailmix.numerics.elementary import epsilon, frozen
@@ -49,17 +50,15 @@ def fit_traced(rows: Rows, options: Options, request: Request) -> Fit:
     constant_rows, constant_options = frozen((rows, options))
     problem, state = _begin(constant_rows, constant_options, family.factors, history_length)
     problem = problem._replace(model=dataclasses.replace(problem.model, argmax=family.argmax))
-
-    def search(rows: Rows, problem: Problem, state: loop.State) -> tuple[Outcome, loop.State]:
-        state = loop.run(problem.model, rows, problem.budget, state, problem.budget.max_steps)
-        outcome = loop.result(problem.model, state)
-        if family.has_one_sided_limit:
-            suspect = anywhere(one_sided.is_suspect(outcome))
-            outcome = lax.cond(suspect, _try_one_sided, lambda *_: outcome, rows, problem, outcome)
-        return outcome, state
-
-    search = lanes_in_turn(search, unless=rows.may_be_sharded)
-    outcome, state = search(constant_rows, problem, state)
+    model, budget = problem.model, problem.budget
+    state = loop.run_in_lanes(model, constant_rows, budget, state, budget.max_steps)
+    outcome, suspect = _outcome_of(model, state)
+    if family.has_one_sided_limit:
+        outcome = lax.cond(
+            anywhere(suspect),
+            lambda: _try_one_sided(loop.run_in_lanes, constant_rows, problem, outcome, suspect),
+            lambda: outcome,
+        )
     outcome, problem = differentiable(outcome, problem, rows, options)
     if (history := state.history) is not None:
         history = jnp.where(jnp.arange(len(history)) < state.steps, history, jnp.nan)
@@ -90,7 +89,7 @@ def fit_eagerly(
     )
     outcome, suspect = _outcome_of(problem.model, state)
     if family.has_one_sided_limit and suspect:
-        outcome = try_one_sided(data, problem, outcome)
+        outcome = try_one_sided(data, problem, outcome, suspect)
     history = jnp.asarray(np.asarray(state.history)[: state.steps]) if history_length else None
     result, has_gauge = to_fit(outcome, problem, state.steps, history, family, gauge)
 
@@ -112,11 +111,13 @@ def _begin(
     return problem, loop.init(problem.model, history_length)
 
 
-def _try_one_sided(data: Data, problem: Problem, outcome: Outcome) -> Outcome:
+def _try_one_sided(
+    run: Callable[..., loop.State], data: Data, problem: Problem, outcome: Outcome, suspect: Array
+) -> Outcome:
     model = one_sided.OneSided.of(data, problem.model.fixed, problem.profile.centre[0])
     budget = Budget(one_sided.TOLERANCE, one_sided.MOST_STEPS)
-    until = jnp.where(one_sided.is_suspect(outcome), budget.max_steps, 0)
-    limit = loop.result(model, loop.run(model, data, budget, loop.init(model), until))
+    until = jnp.where(suspect, budget.max_steps, 0)
+    limit = loop.result(model, run(model, data, budget, loop.init(model), until))
     return one_sided.better_of(outcome, limit._replace(point=model.as_gh(limit.point, data)))
 
 
@@ -124,11 +125,8 @@ def _try_one_sided(data: Data, problem: Problem, outcome: Outcome) -> Outcome:
 def _without_blank_rows(rows: Rows) -> Rows:
     """The same data with no NaN, which then shares the compiled loop of clean data."""
     blank = jnp.isnan(rows.x).any(1)
-    x, weights = (
-        jnp.where(blank[:, None], rows.x[jnp.argmin(blank)], rows.x),
-        jnp.where(blank, 0, rows.weights),
-    )
-    return Rows(x, weights, Gaps.NONE, rows.may_be_sharded)
+    x = jnp.where(blank[:, None], rows.x[jnp.argmin(blank)], rows.x)
+    return rows.replace(x=x, weights=jnp.where(blank, 0, rows.weights), gaps=Gaps.NONE)
 
 
 @jax.jit
@@ -143,5 +141,5 @@ def _ends_lower(outcome: Outcome, state: loop.State) -> bool:
 
 
 begin_in_memory = jit_on_any_mesh(_begin, static=2)
-_IN_PYTHON = _begin, loop.run, _try_one_sided
-_COMPILED = begin_in_memory, jit_on_any_mesh(loop.run), jit_on_any_mesh(_try_one_sided)
+_IN_PYTHON = _begin, loop.run, functools.partial(_try_one_sided, loop.run)
+_COMPILED = begin_in_memory, *map(jit_on_any_mesh, _IN_PYTHON[1:])

@@ -1,7 +1,7 @@
 """The log-likelihood of some rows, and the posterior means of their sufficient statistics."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,16 @@ from jax import Array
 
 from tailmix.distributions.gh.coordinates import Blocks
 from tailmix.distributions.gh.density import Prior, Triple, marginalise
+from tailmix.distributions.gh.missing import Observed, observed_parts
 from tailmix.fitting.data.rows import Gaps, Rows
-from tailmix.fitting.models.gh.missing import observed_parts
 from tailmix.fitting.models.gh.parameters import Fixed, Parameters
-from tailmix.fitting.models.gh.whitening import Whitening
+from tailmix.fitting.models.gh.whitening import FullWhitening
 from tailmix.numerics.backend.jet import Jet
 from tailmix.numerics.backend.kernels import scalars_together
+from tailmix.numerics.backend.short_axes import squared_norm
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG, width_jet
-from tailmix.numerics.linalg import matmul, squared_norm
+from tailmix.numerics.linalg import matmul
 
 
 class Candidate(NamedTuple):
@@ -57,27 +58,41 @@ class Posterior(NamedTuple):
     y: Array
 
 
+class Residuals(NamedTuple):
+    """x - mu in the whitened frame, with a column for each row."""
+
+    white: Array
+    weights: Array  # with zero for a row that has no cell
+    log_det: Array  # of the dispersion of each row's cells
+    observed: Observed | None  # if cells may be missing
+
+    def cells(self, point: Parameters) -> Array | int:
+        return len(point.mu) if self.observed is None else self.observed.cells
+
+
 def e_step(rows: Rows, candidate: Candidate) -> Sums:
-    point, frame = candidate.point, candidate.point.whitening
-    deviations, weights = rows.x - point.mu, rows.weights
-    skew, d = point.white_gamma()[:, None], rows.x.shape[1]
+    residuals = residuals_of(rows, candidate.point)
+    return accumulate(residuals, posterior_of(residuals, candidate), candidate.point)
+
+
+def residuals_of(rows: Rows, point: Parameters) -> Residuals:
+    deviations, weights, frame = rows.x - point.mu, rows.weights, point.whitening
     if rows.gaps == Gaps.CELLS:
-        seen = observed_parts(deviations, weights, point, one_block=rows.may_be_sharded)
-        posterior = posterior_of(seen.white, skew - seen.hidden_skew, seen.cells, candidate)
-        sums = accumulate(seen.white, posterior, seen.weights, frame, seen.log_det, seen.cells)
-        y = _weighted(posterior.y, seen.weights)
-        return sums._replace(statistics=seen.completed(sums.statistics, y))
-
+        matrix = cast(FullWhitening, frame).matrix()
+        seen = observed_parts(deviations, weights, matrix, point.white_gamma(), rows.shards)
+        return Residuals(seen.white, seen.weights, seen.log_det + frame.log_det(), seen)
     if rows.gaps == Gaps.WHOLE_ROWS:
-        weights = jnp.where(jnp.isnan(rows.x).all(1), 0, weights)
+        weights = rows.counted_weights()
         deviations = jnp.where(jnp.isnan(rows.x) & (weights == 0)[:, None], 0, deviations)
-    white = frame.whiten(deviations)
-    posterior = posterior_of(white, skew, d, candidate)
-    return accumulate(white, posterior, weights, frame, frame.log_det(), d)
+    return Residuals(frame.whiten(deviations), weights, frame.log_det(), None)
 
 
-def posterior_of(white: Array, skew: Array, d: Array | int, candidate: Candidate) -> Posterior:
-    """For whitened residuals as columns. The density leaves out the determinant of Sigma."""
+def posterior_of(residuals: Residuals, candidate: Candidate) -> Posterior:
+    """The density leaves out the determinant of Sigma."""
+    white, skew = residuals.white, candidate.point.white_gamma()[:, None]
+    if residuals.observed is not None:
+        skew -= residuals.observed.hidden_skew
+    d = residuals.cells(candidate.point)
     one = jnp.ones_like(candidate.log_width)  # the peak of the mixing law, in this gauge
     prior = Prior(*candidate.gig, peak=one, log_width=candidate.log_width, log_peak=0 * one)
     log_density, c, excess = marginalise(prior, white, skew, d, axis=0, degree=1)
@@ -88,28 +103,25 @@ def posterior_of(white: Array, skew: Array, d: Array | int, candidate: Candidate
     return choose(candidate.fixed.normal, Posterior(normal, 0 * one, one, one), mixed)
 
 
-def accumulate(
-    white: Array,
-    posterior: Posterior,
-    weights: Array,
-    frame: Whitening,
-    log_det: Array,
-    d: Array | int,
-) -> Sums:
-    log_density, log_y, inv_y, y = (_weighted(values, weights) for values in posterior)
+def accumulate(residuals: Residuals, posterior: Posterior, point: Parameters) -> Sums:
+    white, weights, log_det, observed = residuals
+    log_density, log_y, inv_y, y = (weighted(values, weights) for values in posterior)
     terms = (
         weights,
         log_density - weights * log_det / 2,
-        jnp.abs(log_density) + weights * (d + jnp.abs(log_det)),
+        jnp.abs(log_density) + weights * (residuals.cells(point) + jnp.abs(log_det)),
         log_y,
         inv_y,
         y,
     )
     weight, log_likelihood, magnitude, *of_y = (term.sum() for term in terms)
-    of_x = matmul(white, weights), matmul(white, inv_y), frame.products(white * inv_y, white)
-    return Sums(weight, log_likelihood, magnitude, Blocks._make([*of_y, *of_x]))
+    scatter = point.whitening.products(white * inv_y, white)
+    statistics = Blocks._make([*of_y, matmul(white, weights), matmul(white, inv_y), scatter])
+    if observed is not None:
+        statistics = observed.completed(statistics, y)
+    return Sums(weight, log_likelihood, magnitude, statistics)
 
 
-def _weighted(values: Array, weights: Array) -> Array:
+def weighted(values: Array, weights: Array) -> Array:
     """A row of no weight may sit on a pole."""
     return weights * jnp.where(weights == 0, 0, values)

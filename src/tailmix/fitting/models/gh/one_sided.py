@@ -110,9 +110,8 @@ def better_of(fit: Outcome, limit: Outcome) -> Outcome:
 
 
 def _deviations(rows: Rows, centre: Array) -> tuple[Array, Array]:
-    x = rows.x[:, 0]
-    weights = jnp.where(jnp.isnan(x), 0, rows.weights)
-    return jnp.where(weights == 0, 0, x - centre), weights
+    weights = rows.counted_weights()
+    return jnp.where(weights == 0, 0, rows.x[:, 0] - centre), weights
 
 
 def _power_sums(rows: Rows, centre: Array, scale: Array) -> Array:

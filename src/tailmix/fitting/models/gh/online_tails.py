@@ -24,10 +24,6 @@ _MOST_EXTRA_VARIANCE = 0.1
 _LIGHT_TAILS, _SLIGHT_SKEWNESS, _LARGE_SKEW_VARIANCE = 10, 0.5, 0.1
 
 
-def _tails_can_move(fixed: Fixed) -> Array:
-    return fixed.shape_moves.any()
-
-
 def _squared_skew(point: Parameters) -> Array:
     """gamma' Sigma^-1 gamma."""
     return jnp.square(point.white_gamma()).sum()
@@ -53,7 +49,7 @@ def off_the_normal_limit(point: Parameters, fixed: Fixed) -> Parameters:
         ),
         shape=asinh(jnp.stack([jnp.where(jnp.isinf(fixed.order), p, fixed.order), omega])),
     )
-    return choose(_tails_can_move(fixed) & trapped, symmetric, point)
+    return choose(fixed.shape_moves.any() & trapped, symmetric, point)
 
 
 def accelerated_mixing(old: Array, change: Array, point: Parameters, fixed: Fixed) -> Array:
@@ -74,5 +70,5 @@ def accelerated_mixing(old: Array, change: Array, point: Parameters, fixed: Fixe
     gain = jnp.square(jnp.minimum(point.concentration(), _MOST_CONCENTRATION) / precision)
     extra = jnp.clip(gain * step, -gap / 2, _MOST_EXTRA_VARIANCE / 2)
     target = jnp.maximum(gap + extra, 0.5 / _MOST_CONCENTRATION)
-    growth = jnp.where(_tails_can_move(fixed), target / gap - 1, 0)
+    growth = jnp.where(fixed.shape_moves.any(), target / gap - 1, 0)
     return (old + change) * jnp.exp(jnp.pad(growth * jnp.minimum(gaps, 2 * gap), (1, 0)))

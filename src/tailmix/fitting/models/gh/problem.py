@@ -69,7 +69,7 @@ def differentiable(
         outcome.log_likelihood,
         (status == Status.CONVERGED.code) | (status == Status.NORMAL_LIMIT.code),
     )
-    weight = tangent_only(jnp.where(jnp.isnan(rows.x).all(1), 0, rows.weights).sum())
+    weight = tangent_only(rows.counted_weights().sum())
     profile = problem.profile._replace(weight=problem.profile.weight + weight)
     outcome = outcome._replace(point=point, log_likelihood=log_likelihood)
     return outcome, problem._replace(model=model, profile=profile)

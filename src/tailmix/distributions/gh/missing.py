@@ -6,17 +6,15 @@ d^3, so rows are taken in small blocks and those without a NaN are passed over.
 """
 
 import functools
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from tailmix.distributions.gh.coordinates import Blocks
-from tailmix.fitting.models.gh.parameters import Parameters
-from tailmix.fitting.models.gh.whitening import FullWhitening
 from tailmix.numerics.backend.blocks import anywhere
-from tailmix.numerics.backend.kernels import on_cpu
+from tailmix.numerics.backend.platform import by_platform
 from tailmix.numerics.linalg import cholesky, diagonal, matmul, matvec
 
 # The numbers in a block's d x d matrices. A CPU block costs about 20 times as much as skipping it.
@@ -30,7 +28,7 @@ class Observed(NamedTuple):
     white: Array
     hidden_skew: Array  # the part of the whitened gamma inside the missing subspace
     cells: Array  # how many are observed
-    log_det: Array  # of the observed cells' dispersion
+    log_det: Array  # of the observed cells' dispersion, less that of the whole
     weights: Array  # with zero for a row that has no cell
     noise: Array  # the weighted sum of the projections on the missing subspaces
     any_missing: Array
@@ -51,13 +49,16 @@ class Observed(NamedTuple):
 
 
 def observed_parts(
-    deviations: Array, weights: Array, point: Parameters, *, one_block: bool
+    deviations: Array, weights: Array, matrix: Array, skew: Array, shards: int = 1
 ) -> Observed:
-    """For x - mu, with NaN in the missing cells."""
-    (n, d), frame = deviations.shape, cast(FullWhitening, point.whitening)
-    most = max((_CPU_BLOCK if on_cpu() else _ACCELERATOR_BLOCK) // (d * d), _FEWEST_ROWS_A_BLOCK)
-    size = n if one_block else min(n, most)
-    matrix, skew = frame.matrix(), point.white_gamma()
+    """For x - mu with NaN in the missing cells, the matrix that whitens it, and a whitened gamma.
+
+    Each block takes rows from all of `shards` equal runs, so that none moves between devices.
+    """
+    n, d = deviations.shape
+
+    def whiten(rows: Array) -> Array:
+        return matmul(matrix, rows.T)
 
     def project(noise: Array, absent: Array, white: Array, weights: Array) -> tuple:
         span = matrix * absent[:, None, :]
@@ -75,25 +76,38 @@ def observed_parts(
     def block(noise: Array, rows: tuple[Array, ...]) -> tuple:
         return lax.cond(anywhere(rows[0]), project, skip, noise, *rows)
 
+    def in_blocks_of(numbers: int, rows: tuple[Array, ...]) -> tuple:
+        length = n // shards
+        size = min(length, max(numbers // (d * d), _FEWEST_ROWS_A_BLOCK))
+
+        def split(array: Array) -> Array:
+            rest = array.shape[1:]
+            padding = [(0, 0), (0, -length % size)] + [(0, 0)] * len(rest)
+            runs = jnp.pad(array.reshape(shards, length, *rest), padding)
+            return lax.collapse(runs.reshape(shards, -1, size, *rest).swapaxes(0, 1), 1, 3)
+
+        def join(blocks: Array) -> Array:
+            runs = blocks.reshape(-1, shards, size, *blocks.shape[2:]).swapaxes(0, 1)
+            return lax.collapse(lax.collapse(runs, 1, 3)[:, :length], 0, 2).T
+
+        noise, results = lax.scan(block, jnp.zeros_like(matrix), tuple(map(split, rows)))
+        return noise, *map(join, results)
+
     def incomplete() -> tuple[Array, ...]:
         absent = jnp.isnan(deviations)
-        white = frame.whiten(jnp.where(absent, 0, deviations))
+        white = whiten(jnp.where(absent, 0, deviations))
         counted = jnp.where(absent.all(1), 0, weights)
         absent &= (counted != 0)[:, None]
-        rows = tuple(_padded_blocks(x, size) for x in (absent, white.T, counted))
-        noise, results = lax.scan(block, jnp.zeros_like(matrix), rows)
-        white, hidden_skew, log_det = (lax.collapse(x, 0, 2)[:n].T for x in results)
+        rows = absent, white.T, counted
+        noise, white, hidden_skew, log_det = by_platform(
+            cpu=lambda: in_blocks_of(_CPU_BLOCK, rows),
+            accelerator=lambda: in_blocks_of(_ACCELERATOR_BLOCK, rows),
+        )
         return white, hidden_skew, (~absent).sum(1).astype(white.dtype), log_det, counted, noise
 
     def complete() -> tuple[Array, ...]:
-        white, zero = frame.whiten(deviations), jnp.zeros_like(weights)
+        white, zero = whiten(deviations), jnp.zeros_like(weights)
         return white, jnp.zeros_like(white), zero + d, zero, weights, jnp.zeros_like(matrix)
 
     any_missing = anywhere(jnp.isnan(deviations))
-    seen = Observed._make([*lax.cond(any_missing, incomplete, complete), any_missing])
-    return seen._replace(log_det=seen.log_det + frame.log_det())
-
-
-def _padded_blocks(rows: Array, size: int) -> Array:
-    padding = [(0, -len(rows) % size)] + [(0, 0)] * (rows.ndim - 1)
-    return jnp.pad(rows, padding).reshape(-1, size, *rows.shape[1:])
+    return Observed._make([*lax.cond(any_missing, incomplete, complete), any_missing])
