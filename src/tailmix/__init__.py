@@ -4,9 +4,10 @@ import importlib
 from typing import Any
 
 from tailmix.assessment.goodness import GoodnessOfFit, goodness_of_fit
+from tailmix.assessment.inference_result import Inference
 from tailmix.assessment.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from tailmix.assessment.selection import Selection, select
-from tailmix.assessment.standard_errors import Inference, inference
+from tailmix.assessment.standard_errors import inference
 from tailmix.distributions.divergences.exact import kl_divergence, squared_hellinger
 from tailmix.distributions.divergences.marginal import (
     Estimate,
@@ -34,6 +35,7 @@ from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.status import FitWarning, Status
 from tailmix.fitting.fit import fit
 from tailmix.fitting.gradient import fit_gradient
+from tailmix.fitting.models.gh.regression_fit import RegressionFit
 from tailmix.fitting.online import OnlineState, online_init, online_step
 from tailmix.fitting.unconstrained import unconstrain
 from tailmix.interop import to_arch, to_numpyro
@@ -84,6 +86,7 @@ __all__ = [
     "OnlineState",
     "PointMass",
     "Portfolio",
+    "RegressionFit",
     "RiskContributions",
     "Selection",
     "Status",

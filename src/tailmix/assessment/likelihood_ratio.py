@@ -39,13 +39,19 @@ def likelihood_ratio_test(restricted: Fit, full: Fit) -> LikelihoodRatio:
 
     Args:
         restricted: A fit whose family, with the values that it fixes, lies inside that of `full`.
+            Any covariates must be among those of `full`, which is checked only by their names.
         full: The wider fit.
 
     Returns:
         The statistic, its degrees of freedom and the p-value. When traced, fits that cannot be
         compared give NaN.
     """
-    small, large = cast(Family, restricted.model), cast(Family, full.model)
+    small, large = restricted.model, full.model
+    if not (isinstance(small, Family) and isinstance(large, Family)):
+        raise ValueError("this tests fits from `fit`; compare mixtures and copulas by AIC or BIC")
+    few, many = (getattr(fit, "covariates", None) for fit in (restricted, full))
+    if few and many and not set(few) <= set(many):
+        raise ValueError(f"the fits are not nested: full lacks {sorted(set(few) - set(many))}")
     dof = large.parameter_count - small.parameter_count
     if small.shrunk or large.shrunk:
         raise ValueError("a fit with shrinkage is not a maximum of the likelihood")
@@ -95,6 +101,7 @@ def _is_nested(small: Family, large: Family) -> bool:
         mixing = not large.is_normal and edge and small.fixed_order >= large.fixed_order
     factors = large.factors is None or small.factors is not None and small.factors <= large.factors
     fixed = small.symmetric >= large.symmetric and small.fixed_mu >= large.fixed_mu
+    fixed &= small.covariates <= large.covariates
     return small.d == large.d and mixing and factors and fixed
 
 

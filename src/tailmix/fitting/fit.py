@@ -6,13 +6,13 @@ from typing import Any
 
 from tailmix.distributions.gh.normal_mixture import Gauge, NormalMixture, check_gauge
 from tailmix.fitting.data.chunks import Chunks
-from tailmix.fitting.data.reading import read
+from tailmix.fitting.data.covariates import Like, read_with_covariates
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.status import FitWarning
 from tailmix.fitting.models.gh.drivers import Request, fit_eagerly, fit_traced
 from tailmix.fitting.models.gh.options import parse
-from tailmix.fitting.models.gh.problem import with_columns
+from tailmix.fitting.models.gh.problem import with_names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import is_traced
@@ -27,6 +27,7 @@ def fit(
     family: str = "gh",
     *,
     weights: Numbers = None,
+    covariates: Numbers = None,
     symmetric: bool = False,
     init: NormalMixture | Fit | None = None,
     mu: Numbers = None,
@@ -49,9 +50,11 @@ def fit(
             Pass `Chunks` for data that does not fit in memory.
         family: "gh", "nig", "vg", "skew_t", "t", "hyperbolic" or "normal".
         weights: One for each row. A weight of 3 is the same as three copies of the row.
+        covariates: Shape (n, k) or (n,), with no constant column. The location of each row is then
+            mu + covariates @ coefficients, and the result is a `RegressionFit`.
         symmetric: Fix gamma = 0.
         init: A law or an earlier fit to start from.
-        mu: Fix the location.
+        mu: Fix the location, or with covariates the intercept.
         p: Fix the order, in "gh" and "vg".
         dof: Fix the degrees of freedom, in "t" and "skew_t".
         diagonal: Fit a `Diagonal` dispersion.
@@ -78,6 +81,7 @@ def fit(
         x,
         family,
         weights=weights,
+        covariates=covariates,
         symmetric=symmetric,
         init=init,
         mu=mu,
@@ -103,6 +107,7 @@ def quiet_fit(
     name: str,
     *,
     weights: Numbers = None,
+    covariates: Numbers = None,
     gauge: Gauge | None = None,
     max_steps: int | None = None,
     history: bool = False,
@@ -110,10 +115,11 @@ def quiet_fit(
     **model_options: Any,
 ) -> tuple[Fit, str | None]:
     """`fit`, which returns its warning instead of issuing it."""
+    like = Like.for_intercept(model_options.get("mu"))
     if isinstance(x, Chunks):
-        data, table = x._open(weights)
+        data, table = x._open(weights, covariates, like)
     else:
-        data = (table := read(x, weights)).rows
+        data = (table := read_with_covariates(x, weights, covariates, like)).rows
     if max_steps is None:
         max_steps = _DEFAULT_STEPS_WITH_FACTORS if model_options.get("factors") else _DEFAULT_STEPS
     family, options = parse(name, table, max_steps=max_steps, **model_options)
@@ -126,4 +132,4 @@ def quiet_fit(
     else:
         progress = isinstance(x, Chunks) if progress is None else progress
         result, warning = fit_eagerly(data, table, options, request, progress)
-    return with_columns(result, table.columns), warning
+    return with_names(result, table), warning

@@ -9,7 +9,7 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from tailmix.fitting.data.reading import read
+from tailmix.fitting.data.covariates import Like, read_with_covariates
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine import loop
 from tailmix.fitting.engine.descent import ByGradient, Descent, begin_descent, descend, end_descent
@@ -21,8 +21,7 @@ from tailmix.fitting.models.gh.advice import status_warning
 from tailmix.fitting.models.gh.drivers import EAGER_HISTORY, begin_in_memory
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.options import parse
-from tailmix.fitting.models.gh.problem import Problem, to_fit, with_columns
-from tailmix.fitting.models.gh.profile import check_profile
+from tailmix.fitting.models.gh.problem import Problem, check_problem, to_fit, with_names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.settings import in_default_settings
@@ -42,6 +41,7 @@ def fit_gradient(
     optimizer: "GradientTransformation | None" = None,
     *,
     weights: Numbers = None,
+    covariates: Numbers = None,
     batch_size: int | None = None,
     key: Array | None = None,
     max_steps: int = 5000,
@@ -56,6 +56,7 @@ def fit_gradient(
         optimizer: An optax optimiser of one flat vector; one that needs more is refused with the
             reason. The default is L-BFGS, or Adam with a decaying rate on minibatches.
         weights: One for each row.
+        covariates: As for `fit`.
         batch_size: Take minibatches of this many rows. Their gradients are corrected by a full one
             once an epoch (SVRG), so they too settle on the maximum.
         key: Draws the minibatches.
@@ -70,12 +71,13 @@ def fit_gradient(
         raise TypeError(f"fit_gradient has no options {sorted(unknown)}")
     if batch_size is not None and (batch_size := operator.index(batch_size)) < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-    table = read(x, weights, pad=batch_size is None)
+    like = Like.for_intercept(options.get("mu"))
+    table = read_with_covariates(x, weights, covariates, like, pad=batch_size is None)
     kind, parsed = parse(family, table, tolerance=tolerance, max_steps=max_steps, **options)
     rows = kind.readable(table.rows)
     problem, _ = begin_in_memory(rows, parsed, kind.factors, EAGER_HISTORY)
     if not is_traced(problem):
-        check_profile(problem.profile, kind, table.columns)
+        check_problem(problem, kind, table)
 
     if optimizer is None and batch_size is None:
         state, run = _begin_lbfgs(problem), functools.partial(_run_lbfgs, rows, problem)
@@ -92,7 +94,7 @@ def fit_gradient(
         result = _finish_descent(rows, problem, state, kind)
     if not is_traced(result) and not result.converged:
         warnings.warn(status_warning(result), FitWarning, stacklevel=3)
-    return with_columns(result, table.columns)
+    return with_names(result, table)
 
 
 @functools.cache

@@ -99,3 +99,16 @@ def check_row_order(x: Any, weights: Any) -> None:
 def row_slice(value: Any, rows: slice) -> Any:
     """Some rows of an array, a series or a frame, by position."""
     return getattr(value, "iloc", value)[rows]
+
+
+def check_same_rows(x: Any, other: Any, name: str) -> None:
+    """Raise if both have pandas row labels of their own, and those differ."""
+    rows, others = row_index(x), row_index(other)
+    if rows is None or others is None or len(rows) != len(others) or rows.equals(others):
+        return
+    unlabelled = any(type(index).__name__ == "RangeIndex" for index in (rows, others))
+    if not unlabelled or rows.isin(others).any():
+        raise ValueError(
+            f"x and {name} have different row labels. Pass {name}.loc[x.index] to pair them by "
+            "label, or give both the same index to pair them by position."
+        )

@@ -10,8 +10,11 @@ Arrays = dict[str, np.ndarray]
 
 def upgraded(manifest: Node, arrays: Arrays) -> Node:
     """The manifest's tree in the current format. New entries are added to `arrays`."""
-    node = manifest["value"]
-    return _from_version_1(node, arrays) if manifest["version"] == 1 else node
+    node, version = manifest["value"], manifest["version"]
+    node = _from_version_1(node, arrays) if version == 1 else node
+    if version <= 2 and node["type"] == "Fit":  # which could not be a regression
+        node["fields"]["model"]["fields"]["covariates"] = 0
+    return node
 
 
 def _from_version_1(node: Node, arrays: Arrays, symmetric: bool | None = None) -> Node:

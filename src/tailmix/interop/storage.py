@@ -36,15 +36,17 @@ from tailmix.distributions.mixing.special_cases import (
 from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.models.gh.family import Family
+from tailmix.fitting.models.gh.regression_fit import RegressionFit
 from tailmix.inputs.names import UNNAMED, Names
 from tailmix.interop.migrations import upgraded
 from tailmix.numerics.backend.passenger import Passenger
 from tailmix.numerics.backend.tracing import require_concrete
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MIXING = GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian, PointMass
-_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Cholesky, Diagonal, LowRank, Fit, Family
-_TYPES: dict[str, Any] = {kind.__name__: kind for kind in _MIXING + _OTHERS}
+_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Cholesky, Diagonal, LowRank
+_FITS = Fit, RegressionFit, Family
+_TYPES: dict[str, Any] = {kind.__name__: kind for kind in _MIXING + _OTHERS + _FITS}
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,

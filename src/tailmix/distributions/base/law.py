@@ -155,7 +155,7 @@ def _sample(law: Law, key: Array, shape: Shape) -> Any:
 
 def law_of(value: Any) -> Any:
     """The law of a fit or of an online state. Anything else is left as it is."""
-    law = getattr(value, "dist", None)
+    law = value._law() if hasattr(value, "_law") else getattr(value, "dist", None)
     return law if isinstance(law, Law) else value
 
 

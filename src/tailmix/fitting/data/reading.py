@@ -17,11 +17,20 @@ from tailmix.numerics.backend.tracing import is_traced
 _MOST_ROWS_TO_PAD = 2**17
 
 
+class Scaling(NamedTuple):
+    """Rows hold (z - origin) / unit in place of covariates z."""
+
+    origin: Any
+    unit: Any
+
+
 class Table(NamedTuple):
     rows: Rows
     length: int  # before padding
     scalar: bool  # whether x had shape (n,)
     columns: Labels | None
+    scaling: Scaling | None = None
+    covariate_names: Labels | None = None
 
 
 def data_labels(x: Numbers) -> Labels | None:
@@ -29,13 +38,19 @@ def data_labels(x: Numbers) -> Labels | None:
     return column_labels(x) or (None if (name := series_name(x)) is None else (name,))
 
 
-def name_column(columns: Labels | None, index: int) -> str:
-    return f"column {repr(columns[index]) if columns else index} of x"
+def name_column(columns: Labels | None, index: int, argument: str = "x") -> str:
+    return f"column {repr(columns[index]) if columns else index} of {argument}"
+
+
+def on_host(x: Any) -> bool:
+    """Whether to prepare an array with NumPy, which compiles nothing."""
+    if isinstance(x, np.ndarray):
+        return True
+    return not is_traced(x) and len(x) <= _MOST_ROWS_TO_PAD and _devices(x) == 1
 
 
 def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
     """x and its weights in one floating type. Small data is kept on the host, to be padded."""
-    check_row_order(x, weights)
     x = as_numbers(x, "x")
     if np.ndim(x) not in (1, 2) or 0 in np.shape(x):
         raise ValueError(f"x must have shape (n,) or (n, d) and not be empty, got {np.shape(x)}")
@@ -46,8 +61,7 @@ def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
             raise ValueError(f"weights must have shape ({n},), one a row, got {np.shape(weights)}")
         if not is_traced(weights):
             _check_weights(weights)
-    on_host = isinstance(x, np.ndarray) or n <= _MOST_ROWS_TO_PAD and _devices(x) == 1
-    xp: Any = np if on_host and not is_traced(x, weights) else jnp
+    xp: Any = np if on_host(x) and not is_traced(weights) else jnp
     with np.errstate(over="ignore"):
         x = xp.asarray(x, dtype)
     if weights is None:
@@ -55,10 +69,18 @@ def read_arrays(x: Numbers, weights: Numbers) -> tuple[Any, Any]:
     return x, xp.asarray(weights, dtype)
 
 
-def read(x: Numbers, weights: Numbers = None, *, order: Names = UNNAMED, pad: bool = True) -> Table:
+def read(
+    x: Numbers,
+    weights: Numbers = None,
+    *,
+    covariates: Any = None,
+    order: Names = UNNAMED,
+    pad: bool = True,
+) -> Table:
     """Check the data, and put named columns in the given order.
 
     With `pad`, rows of no weight fill it up to one of a few standard lengths.
+    `covariates` is an array of shape (n, k) that stays with its rows.
     """
     check_row_order(x, weights)
     columns = data_labels(x)
@@ -71,14 +93,21 @@ def read(x: Numbers, weights: Numbers = None, *, order: Names = UNNAMED, pad: bo
     scalar, n = x.ndim == 1, len(x)
     x = x[:, None] if scalar else x
     gaps = find_gaps(x, weights, columns)
-    if isinstance(x, np.ndarray):
+    check_length(covariates, n)
+    covariates = jax.tree.map(lambda z: z.astype(x.dtype, copy=False), covariates)
+    rows = Rows(x, weights, gaps, math.gcd(n, _devices(x)), covariates)
+    if all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(rows)):
         if gaps == Gaps.CELLS:  # so that few blocks of rows pay for them
             complete_first = np.argsort(np.isnan(x).any(1), kind="stable")
-            x, weights = x[complete_first], weights[complete_first]
+            rows = jax.tree.map(lambda leaf: leaf[complete_first], rows)
         if pad and n <= _MOST_ROWS_TO_PAD:
-            x, weights = padded(x, weights, _standard_length(n))
-    placed: Any = (x, weights) if _devices(x) > 1 else jax.device_put((x, weights))
-    return Table(Rows(placed[0], placed[1], gaps, math.gcd(n, _devices(x))), n, scalar, columns)
+            rows = padded(rows, _standard_length(n))
+    return Table(rows if _devices(x) > 1 else jax.device_put(rows), n, scalar, columns)
+
+
+def check_length(covariates: Any, n: int) -> None:
+    if covariates is not None and len(covariates) != n:
+        raise ValueError(f"covariates has {len(covariates)} rows, but x has {n}")
 
 
 def law_and_events(law: Any, x: Numbers) -> tuple[Any, Any]:
@@ -108,10 +137,13 @@ def _devices(x: Any) -> int:
     return len(x.sharding.device_set) if isinstance(x, jax.Array) else 1
 
 
-def padded(x: np.ndarray, weights: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """With copies of the first row that have no weight."""
-    extra = length - len(x)
-    return np.concatenate([x, np.repeat(x[:1], extra, axis=0)]), np.pad(weights, (0, extra))
+def padded(rows: Rows, length: int) -> Rows:
+    """Rows on the host, with copies of the first that have no weight."""
+    if not (extra := length - len(rows)):
+        return rows
+    longer = jax.tree.map(lambda x: np.concatenate([x, np.repeat(x[:1], extra, axis=0)]), rows)
+    longer.weights[-extra:] = 0
+    return longer
 
 
 def _standard_length(n: int) -> int:

@@ -1,5 +1,6 @@
 """What a fit returns."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, Protocol, Self
 
@@ -12,7 +13,7 @@ from jax import Array
 from tailmix.distributions.base.batch import along_first_axis, take
 from tailmix.fitting.engine.status import Status, is_usable
 from tailmix.inputs.frames import Labels
-from tailmix.inputs.names import Names
+from tailmix.inputs.names import UNNAMED, Names
 from tailmix.numerics.backend.shapes import Shape
 from tailmix.numerics.backend.tracing import has_values
 
@@ -148,6 +149,9 @@ class Fit(eqx.Module):
             codes, counts = np.unique(self.status_code, return_counts=True)
             listed = ", ".join(f"{n} {Status(code)}" for code, n in zip(codes, counts, strict=True))
             return f"{self.family} fits of batch shape {self.batch_shape}: {listed}"
+        return f"{self._headline()}\n{self._describe()}"
+
+    def _headline(self) -> str:
         missing = f", {self.missing_cells:.0f} cells missing" if self.missing_cells else ""
         criteria = "no AIC or BIC, as the weights do not count rows"
         if self._weights_count_rows():
@@ -155,5 +159,21 @@ class Fit(eqx.Module):
         return (
             f"{self.family} fit to {self.observations:.10g} rows{missing}: {self.status} after "
             f"{self.steps} steps\nlog-likelihood {self.log_likelihood:.3f}   {criteria}   "
-            f"parameters {self.parameter_count}\n{self.model.describe(self.dist, self.columns)}"
+            f"parameters {self.parameter_count}"
         )
+
+    def _describe(self) -> str:
+        return self.model.describe(self.dist, self.columns)
+
+    def _law(self) -> Any:
+        """What a function that takes a law is to use."""
+        return self.dist
+
+    def _with(self, **fields: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(fields)
+        return changed
+
+    def _with_columns(self, columns: Labels | None) -> Self:
+        names = UNNAMED if columns is None else Names(columns)
+        return self._with(dist=self.dist._with_names(names), _names=names)

@@ -23,8 +23,7 @@ from tailmix.fitting.models.gh import one_sided
 from tailmix.fitting.models.gh.advice import status_warning
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.options import Options
-from tailmix.fitting.models.gh.problem import Problem, differentiable, pose, to_fit
-from tailmix.fitting.models.gh.profile import check_profile
+from tailmix.fitting.models.gh.problem import Problem, check_problem, differentiable, pose, to_fit
 from tailmix.numerics.backend.blocks import anywhere
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.tracing import require_concrete
@@ -74,7 +73,7 @@ def fit_eagerly(
     problem, state = begin(data, options, family.factors, max(history_length or 0, EAGER_HISTORY))
     require_concrete("a fit of Chunks", "it reads them in a Python loop", problem.budget)
     family.check_gaps(data.gaps)
-    check_profile(problem.profile, family, table.columns)
+    check_problem(problem, family, table)
 
     if isinstance(data, Rows) and data.gaps == Gaps.WHOLE_ROWS:
         data = _without_blank_rows(data)

@@ -59,6 +59,7 @@ class Family(NamedTuple):
     shrunk: bool = False  # whether the objective has a prior
     cholesky: bool = False  # whether a full dispersion is given by its factor
     static_order: float | None = None  # the p that a FixedOrderGIG holds in its structure
+    covariates: int = 0  # how many mu is linear in
 
     @staticmethod
     def named(name: str, d: int, *, scalar: bool, symmetric: bool) -> "Family":
@@ -122,7 +123,7 @@ class Family(NamedTuple):
     def has_one_sided_limit(self) -> bool:
         """Whether `one_sided.py` can fit the limit of a vanishing dispersion."""
         on_a_line = self.d == 1 and self.factors is None
-        return on_a_line and not (self.symmetric or self.fixed_mu or self.shrunk)
+        return on_a_line and not (self.symmetric or self.fixed_mu or self.shrunk or self.covariates)
 
     @property
     def parameter_count(self) -> int:
@@ -130,14 +131,16 @@ class Family(NamedTuple):
         d, k = self.d, self.factors
         dispersion = d * (d + 1) // 2 if k is None else d + d * k - k * (k - 1) // 2
         shape = 0 if self.is_normal else (not self.fixed_order) + (self.edge == INTERIOR)
-        return d * (not self.fixed_mu) + d * (not self.symmetric) + dispersion + shape
+        location = d * ((not self.fixed_mu) + self.covariates)
+        return location + d * (not self.symmetric) + dispersion + shape
 
     @property
     def fewest_rows(self) -> int:
         if self.shrunk:
             return 2
         rank = self.d if self.factors is None else self.factors + 1
-        return max(rank + 1 + (not self.symmetric), math.ceil(self.parameter_count / self.d))
+        means = 1 + (not self.symmetric) + self.covariates
+        return max(rank + means, math.ceil(self.parameter_count / self.d))
 
     @property
     def starting_shape(self) -> tuple[float, float]:

@@ -56,12 +56,12 @@ class GHModel(Model):
     restarts: Restarts | None = None
     argmax: ArgMax = eqx.field(static=True, default=gig_argmax)
 
-    def sums(self, point: Parameters, data: Data) -> tuple[Candidate, Sums]:
+    def sums(self, point: Parameters, data: Data) -> tuple:
         candidate = Candidate.at(point, self.fixed)
         return candidate, data.total(e_step, candidate)
 
-    def evaluate(self, point: Parameters, sums: tuple[Candidate, Sums]) -> Evaluation:
-        candidate, totals = sums
+    def evaluate(self, point: Parameters, sums: tuple) -> Evaluation:
+        candidate, totals = sums[:2]
         objective, weight = totals.log_likelihood, totals.weight
         mean_score = m_step.score(candidate, _averages(totals))
         score = jax.tree.map(lambda slope: weight * slope, mean_score)
@@ -79,7 +79,7 @@ class GHModel(Model):
             diagnosis=diagnose(*frozen((candidate, totals, self.data_log_scale))),
         )
 
-    def m_step(self, point: Parameters, sums: tuple[Candidate, Sums]) -> Parameters:
+    def m_step(self, point: Parameters, sums: tuple) -> Parameters:
         totals = sums[1]
         eta = _averages(totals)
         if (prior := self.shrinkage) is not None:

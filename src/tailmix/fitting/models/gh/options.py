@@ -11,12 +11,13 @@ from jax.typing import DTypeLike
 
 from tailmix.distributions.base.law import law_of
 from tailmix.distributions.gh.normal_mixture import NormalMixture
-from tailmix.fitting.data.reading import Table
+from tailmix.fitting.data.reading import Scaling, Table
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.parameters import Fixed
+from tailmix.fitting.models.gh.regression_fit import RegressionFit
 from tailmix.inputs.checks import finite, positive, require
-from tailmix.inputs.names import Names, matched
+from tailmix.inputs.names import Names, matched, order_of
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.elementary import asinh
 
@@ -33,6 +34,8 @@ class Options(NamedTuple):
     target: NormalMixture | None
     tolerance: Array
     max_steps: np.int32
+    scaling: Scaling | None  # of any covariates
+    init_slopes: Array | None
 
     def starting_shape(self) -> Array:
         (p, omega), order = self.usual_shape, self.fixed.order
@@ -66,7 +69,12 @@ def parse(
         fixed_order=family.fixed_order or order is not None,
         factors=0 if diagonal and not table.scalar else factors,
         shrunk=shrinkage is not None,
+        covariates=table.rows.width - d,
     )
+    if shrinkage is not None and family.covariates:
+        raise ValueError("shrinkage cannot be combined with covariates")
+    scaling = jax.tree.map(lambda leaf: leaf.astype(dtype), table.scaling)
+    init, init_slopes = _regression_start(init, table, scaling)
 
     if mu is not None and (mu := finite(matched(names, mu, "mu"), "mu")).shape not in ((), (d,)):
         raise ValueError(f"mu must be a scalar or have shape ({d},), got {mu.shape}")
@@ -90,6 +98,24 @@ def parse(
         target=target,
         tolerance=_or_automatic("auto" if tolerance is None else tolerance, "tolerance", dtype),
         max_steps=np.int32(min(max_steps, 2**31 - 2)),
+        scaling=scaling,
+        init_slopes=init_slopes,
+    )
+
+
+def _regression_start(init: Any, table: Table, scaling: Scaling | None) -> tuple[Any, Array | None]:
+    """For an earlier regression, its law at the origin of these covariates, and its slopes."""
+    if not isinstance(init, RegressionFit) or scaling is None:
+        return init, None
+    (k, d), own = (len(scaling.unit), table.rows.x.shape[1]), init._covariate_names.value
+    if np.size(init.coefficients) != k * d or len(init._origin) != k:
+        raise ValueError(f"init must have {d} responses, and either {k} covariates or none")
+    rows = np.array(order_of(Names(table.covariate_names), own, "init") if own else range(k))
+    named = init.columns and not table.scalar
+    columns = np.array(order_of(Names(table.columns), init.columns, "init") if named else range(d))
+    slopes = init.coefficients.reshape(k, d)[rows][:, columns] * scaling.unit[:, None]
+    return init.predict(scaling.origin[None, np.argsort(rows)])[0], slopes.astype(
+        scaling.unit.dtype
     )
 
 

@@ -73,9 +73,8 @@ class Parameters(NamedTuple):
     gamma: Array
     whitening: Whitening
     shape: Array
-    log_gauge: Array | None = (
-        None  # log of this gauge's unit of Y in that of a shrinkage target, if any
-    )
+    log_gauge: Array | None = None  # of this gauge's unit of Y in that of any shrinkage target
+    slopes: Array | None = None  # of mu in any standardised covariates; shape (k, d)
 
     @staticmethod
     def from_gig(mu: Array, gamma: Array, whitening: Whitening, gig: Triple) -> "Parameters":

@@ -28,6 +28,7 @@ _FAULTS = (
 
 class Profile(NamedTuple):
     centre: Array
+    scale: Array  # of each column
     whitening: Whitening
     weight: Array  # of the rows that hold any value
     rows: Array  # how many of them have any weight
@@ -109,6 +110,7 @@ def profile_of(data: Data, zero: Array, factors: int | None, shrunk: bool) -> Pr
     rounding = 64 * eps * jnp.concatenate([size, size, (size / scale).max(keepdims=True)])
     return Profile(
         centre=centre,
+        scale=scale,
         whitening=whitening,
         weight=counts.weight,
         rows=counts.rows,
@@ -124,10 +126,11 @@ def check_profile(profile: Profile, family: Family, columns: Labels | None) -> N
     """Raise if the data cannot determine a law of this family."""
     rows, weight, faults = map(np.asarray, (profile.rows, profile.weight, profile.faults))
     if max(rows, weight) < family.fewest_rows:
+        covariates = f" on {family.covariates} covariates" if family.covariates else ""
         raise ValueError(
-            f"x has {rows:.0f} usable rows, but a {family.name!r} fit of {family.d} columns needs "
-            f"{family.fewest_rows}. Rows are observations; with few of them, use factors or "
-            "shrinkage."
+            f"x has {rows:.0f} usable rows, but a {family.name!r} fit of {family.d} columns"
+            f"{covariates} needs {family.fewest_rows}. Rows are observations; "
+            "with few of them, use factors or shrinkage."
         )
     if faults.any():
         fault, column = np.argwhere(faults)[0].tolist()
@@ -143,11 +146,16 @@ def _full(
     scatter = centred[:-1, :-1] / counts.weight
     if shrunk:
         scatter = (scatter + jnp.diag(diagonal(scatter))) / 2
-    # The ridge keeps the factor defined, so that its pivots show which column depends on others.
-    ridge = 8 * epsilon(scale) * diagonal(scatter)
-    inverse = invert_lower(cholesky(scatter + jnp.diag(ridge)))
-    collinear = ~(matmul(jnp.square(inverse), ridge) < 0.2)
+    inverse, collinear = inverse_factor(scatter, diagonal(scatter))
     return FullWhitening.from_matrix(inverse / scale), collinear, counts
+
+
+def inverse_factor(scatter: Array, size: Array) -> tuple[Array, Array]:
+    """The inverse Cholesky factor, and which columns depend on earlier ones to within the rounding
+    of sums of this size. A ridge of that rounding keeps the factor defined."""
+    ridge = 8 * epsilon(scatter) * size
+    inverse = invert_lower(cholesky(scatter + jnp.diag(ridge)))
+    return inverse, ~(matmul(jnp.square(inverse), ridge) < 0.2)
 
 
 def _factor(data: Data, centre: Array, scale: Array, k: int) -> tuple[Whitening, Array, _Counts]:
