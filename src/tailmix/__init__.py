@@ -14,6 +14,7 @@ from tailmix.distributions.divergences.marginal import (
     monte_carlo_kl,
     monte_carlo_squared_hellinger,
 )
+from tailmix.distributions.finite_mixture.law import Mixture
 from tailmix.distributions.gh.coordinates import Blocks
 from tailmix.distributions.gh.dispersion import Cholesky, Diagonal, LowRank
 from tailmix.distributions.gh.joint import JointGH
@@ -35,7 +36,9 @@ from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.status import FitWarning, Status
 from tailmix.fitting.fit import fit
 from tailmix.fitting.gradient import fit_gradient
+from tailmix.fitting.mixture import fit_mixture
 from tailmix.fitting.models.gh.regression_fit import RegressionFit
+from tailmix.fitting.models.mixture.result import MixtureFit
 from tailmix.fitting.online import OnlineState, online_init, online_step
 from tailmix.fitting.unconstrained import unconstrain
 from tailmix.interop import to_arch, to_numpyro
@@ -81,6 +84,8 @@ __all__ = [
     "JointGH",
     "LikelihoodRatio",
     "LowRank",
+    "Mixture",
+    "MixtureFit",
     "MultivariateGH",
     "NormalGamma",
     "OnlineState",
@@ -97,6 +102,7 @@ __all__ = [
     "enable_compilation_cache",
     "fit",
     "fit_gradient",
+    "fit_mixture",
     "from_alpha_bar",
     "from_alpha_beta",
     "from_chi_psi",

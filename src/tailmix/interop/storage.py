@@ -21,6 +21,7 @@ from numpy.lib.format import read_array
 
 from tailmix.distributions.base.law import Law
 from tailmix.distributions.base.record import Record, field_names
+from tailmix.distributions.finite_mixture.law import Mixture
 from tailmix.distributions.gh.dispersion import Cholesky, Diagonal, LowRank
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.multivariate import MultivariateGH
@@ -37,6 +38,7 @@ from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.regression_fit import RegressionFit
+from tailmix.fitting.models.mixture.result import MixtureFamily, MixtureFit
 from tailmix.inputs.names import UNNAMED, Names
 from tailmix.interop.migrations import upgraded
 from tailmix.numerics.backend.passenger import Passenger
@@ -44,8 +46,8 @@ from tailmix.numerics.backend.tracing import require_concrete
 
 FORMAT_VERSION = 3
 _MIXING = GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian, PointMass
-_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Cholesky, Diagonal, LowRank
-_FITS = Fit, RegressionFit, Family
+_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Cholesky, Diagonal, LowRank, Mixture
+_FITS = Fit, RegressionFit, MixtureFit, Family, MixtureFamily
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in _MIXING + _OTHERS + _FITS}
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -59,7 +61,7 @@ _DAMAGE = (
 
 
 def _saved_names(kind: Any) -> tuple[str, ...]:
-    return kind._fields if kind is Family else field_names(kind)
+    return kind._fields if issubclass(kind, tuple) else field_names(kind)
 
 
 def save(path: str | os.PathLike[str], value: Law | Fit) -> None:

@@ -93,12 +93,12 @@ def log_density(
     return marginalise(prior, white[None], skew[None], 1, 0, 0).log_density
 
 
-def log_student_density(gig: Triple, white: Array, d: int) -> Array:
+def log_student_density(gig: Triple, white: Array, d: Array | int, axis: int = -1) -> Array:
     """`log_density` for a = 0 and no skew."""
     shape, b = jnp.where(converges(*gig), -gig[0], jnp.nan), gig[2]
-    if white.shape[-1] > 1:
-        log_distance = jnp.log1p(squared_norm(white, -1) / b)
+    if white.shape[axis] > 1:
+        log_distance = jnp.log1p(squared_norm(white, axis) / b)
     else:
-        log_distance = log1p_square(white[..., 0] * lax.rsqrt(b))
+        log_distance = log1p_square(white.squeeze(axis) * lax.rsqrt(b))
     level = stored(log_gamma_ratio(shape, d / 2) - d / 2 * jnp.log(math.pi * b))
     return level - (shape + d / 2) * log_distance

@@ -6,6 +6,7 @@ d^3, so rows are taken in small blocks and those without a NaN are passed over.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -13,9 +14,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tailmix.distributions.gh.coordinates import Blocks
+from tailmix.distributions.gh.density import Prior, log_student_density, marginalise
+from tailmix.distributions.gh.dispersion import structure
+from tailmix.distributions.gh.normal_mixture import NormalMixture
+from tailmix.distributions.mixing.base import PointMass
 from tailmix.numerics.backend.blocks import anywhere
 from tailmix.numerics.backend.platform import by_platform
-from tailmix.numerics.linalg import cholesky, diagonal, matmul, matvec
+from tailmix.numerics.backend.short_axes import squared_norm
+from tailmix.numerics.gig.integral import peak
+from tailmix.numerics.linalg import cholesky, diagonal, invert_lower, matmul, matvec
 
 # The numbers in a block's d x d matrices. A CPU block costs about 20 times as much as skipping it.
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**12, 2**24
@@ -111,3 +118,21 @@ def observed_parts(
 
     any_missing = anywhere(jnp.isnan(deviations))
     return Observed._make([*lax.cond(any_missing, incomplete, complete), any_missing])
+
+
+def log_density_of_observed(law: NormalMixture, x: Array) -> Array:
+    """The marginal density of the cells that each row of x has, under one multivariate law."""
+    dispersion, mixing = structure(law.dispersion), law.mixing
+    matrix = invert_lower(dispersion.factor())
+    skew = matvec(matrix, law.gamma)
+    seen = observed_parts(x - law.mu, jnp.ones_like(x[:, 0]), matrix, skew)
+    white, skew, d, c = seen.white, skew[:, None] - seen.hidden_skew, seen.cells, mixing._peak()
+    if law._is_student:
+        value = log_student_density(mixing._gig(), white, d, axis=0)
+    elif isinstance(mixing, PointMass):
+        value = -(squared_norm(white - c * skew, 0) / c + d * jnp.log(2 * math.pi * c)) / 2
+    else:
+        c = peak(*mixing._gig())
+        prior = Prior(*mixing._gig(), c, law._gig_mixing()._log_width(), jnp.log(c))
+        value = marginalise(prior, white, skew, d, axis=0, degree=0).log_density
+    return jnp.where(seen.weights > 0, value - (seen.log_det + dispersion.log_det()) / 2, 0)

@@ -9,12 +9,12 @@ from jax import Array
 from jax.scipy.special import log_ndtr, ndtri
 
 from tailmix.distributions.base.law import compiled, over_batch
-from tailmix.distributions.base.scalar import ScalarLaw
+from tailmix.distributions.base.returns import Returns
 from tailmix.distributions.gh.density import log_density
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.base import Mixing, PointMass
-from tailmix.inputs.checks import finite, positive, require, tail_share
+from tailmix.inputs.checks import finite, positive, require
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.shapes import Shape
@@ -35,7 +35,7 @@ from tailmix.numerics.tails.mixture_tail import divide, log_upper_integral, mixt
 from tailmix.numerics.tails.student_tail import student_log_odds, student_quantile
 
 
-class GH(NormalMixture, ScalarLaw):
+class GH(NormalMixture, Returns):
     """X = mu + gamma Y + sqrt(dispersion Y) Z, with Y from `mixing` and Z standard normal.
 
     The parameters broadcast against each other to give the batch shape.
@@ -114,37 +114,8 @@ class GH(NormalMixture, ScalarLaw):
         mu, law = self._centred()
         return over_batch(integrate, law) + 0 * mu
 
-    def value_at_risk(self, tail: Numbers = 0.05) -> Array:
-        """The loss that is exceeded with probability `tail`. X is a return, so the loss is -X.
-
-        Args:
-            tail: The share of bad outcomes, at most 1/2. For 99% confidence it is 0.01.
-
-        Returns:
-            The loss, broadcast over `tail` and the batch. A positive value is a loss.
-        """
-        tail = tail_share.unrounded(tail, "tail")
-        return _negated(self.icdf(tail), tail)
-
-    def expected_shortfall(self, tail: Numbers = 0.05) -> Array:
-        """The mean loss over the worst outcomes. X is a return, so the loss is -X.
-
-        Args:
-            tail: The share of bad outcomes, at most 1/2. For 97.5% confidence it is 0.025.
-
-        Returns:
-            The mean loss, broadcast over `tail` and the batch; inf if that tail has no mean.
-        """
-        tail = tail_share.unrounded(tail, "tail")
-        return self._shortfall_beyond(self._centred()[1].icdf(_within_tail(tail)), tail)
-
-    @compiled
-    def _shortfall_beyond(self, quantile: Numbers, tail: Numbers) -> Array:
-        """Given the quantile of X - mu, whose search is then compiled once for all methods."""
-        loss = self._centred()[1].affine(-1.0)
-        value = loss._upper_means(-quantile, jnp.log(_within_tail(tail)))[0] - self.mu
-        inside = (tail > 0) & (tail <= 0.5)
-        return jnp.where(inside, value, jnp.where(tail == 0, jnp.inf, jnp.nan))
+    def _partial_loss(self, x: Array, log_tail: Array) -> Array:
+        return self.affine(-1.0)._upper_means(-x, log_tail)[0]
 
     def _upper_means(self, x: Array, log_q: Array) -> tuple[Array, Array]:
         """E[X | X > x] and E[Y | X > x], for mu = 0 and log_q = log P(X > x).
@@ -282,14 +253,3 @@ class GH(NormalMixture, ScalarLaw):
 
     def _along(self, t: Array) -> tuple[Array, Array, Array]:
         return t * self.mu, t * self.gamma, t * t * self._diagonal()
-
-
-@jax.jit
-def _negated(quantile: Array, tail: Array) -> Array:
-    return jnp.where(tail <= 0.5, -quantile, jnp.nan)
-
-
-@jax.jit
-def _within_tail(tail: Array) -> Array:
-    """The tail, with a harmless value in place of one that has no finite shortfall."""
-    return jnp.where((tail > 0) & (tail <= 0.5), tail, 0.5)

@@ -32,7 +32,7 @@ def gamma_width_about(v: Array, drift: Array) -> Array:
     return stored(gamma_width(v) + v * small_exp_excess(drift)[0])
 
 
-def log_gamma_ratio(v: Array, step: float) -> Array:
+def log_gamma_ratio(v: Array, step: Array | float) -> Array:
     """log Gamma(v + step) - log Gamma(v), without their cancellation for large v."""
     widths = gamma_width(v + step) - gamma_width(v)
     return widths + (v * jnp.log1p(step / v) - step) + step * jnp.log(v + step)

@@ -135,12 +135,16 @@ class Family(NamedTuple):
         return location + d * (not self.symmetric) + dispersion + shape
 
     @property
+    def rank(self) -> int:
+        """The dispersion is singular unless the rows span this many dimensions."""
+        return self.d if self.factors is None else self.factors + 1
+
+    @property
     def fewest_rows(self) -> int:
         if self.shrunk:
             return 2
-        rank = self.d if self.factors is None else self.factors + 1
         means = 1 + (not self.symmetric) + self.covariates
-        return max(rank + means, math.ceil(self.parameter_count / self.d))
+        return max(self.rank + means, math.ceil(self.parameter_count / self.d))
 
     @property
     def starting_shape(self) -> tuple[float, float]:

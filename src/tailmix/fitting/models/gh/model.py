@@ -93,10 +93,7 @@ class GHModel(Model):
         return moved._replace(mu=jnp.where(self.fixed.holds_mu, self.fixed.mu, moved.mu))
 
     def step_limits(self) -> Parameters:
-        """Coordinates that are logarithms move by at most one at a time."""
-        free = super().step_limits()
-        whitening = free.whitening._replace(log_scale=jnp.ones_like(free.whitening.log_scale))
-        return free._replace(whitening=whitening, shape=jnp.ones_like(free.shape))
+        return self.start.step_limits()
 
     def at_stage(self, stage: Array) -> "GHModel":
         return dataclasses.replace(self, fixed=self.fixed.as_normal(stage == Stage.NORMAL))

@@ -106,6 +106,12 @@ class Parameters(NamedTuple):
             log_gauge=jax.tree.map(jnp.add, self.log_gauge, change.log_gauge),
         )
 
+    def step_limits(self) -> "Parameters":
+        """Coordinates that are logarithms move by at most one at a time."""
+        free = jax.tree.map(lambda leaf: jnp.full_like(leaf, jnp.inf), self)
+        whitening = free.whitening._replace(log_scale=jnp.ones_like(free.whitening.log_scale))
+        return free._replace(whitening=whitening, shape=jnp.ones_like(free.shape))
+
     def concentration(self) -> Array:
         """sqrt(p^2 + omega^2), about 1 / Var log Y. It is infinite for the normal law."""
         return jnp.sqrt(jnp.square(sinh(self.shape[0])) + jnp.square(sinh(self.shape[1])))

@@ -1,0 +1,1 @@
+"""A finite mixture of GH laws, as a model for the engine."""
