@@ -6,15 +6,28 @@ from pathlib import Path
 
 import tailmix as tm
 from tailmix.distributions.base.batch import Batched
+from tailmix.distributions.base.composite import Composite
 from tailmix.distributions.base.exponential_family import ExponentialFamily
 from tailmix.distributions.base.law import Law
+from tailmix.distributions.base.returns import Returns
 from tailmix.distributions.base.scalar import ScalarLaw
 from tailmix.distributions.gh.dispersion import Dispersion
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.base import Mixing
 from tailmix.distributions.mixing.gig import GIGFamily
 
-BASES = [Batched, Dispersion, Law, ScalarLaw, ExponentialFamily, Mixing, GIGFamily, NormalMixture]
+BASES = [
+    Batched,
+    Dispersion,
+    Law,
+    ScalarLaw,
+    Returns,
+    Composite,
+    ExponentialFamily,
+    Mixing,
+    GIGFamily,
+    NormalMixture,
+]
 
 
 def call(name, function):
@@ -50,7 +63,7 @@ def describe_class(kind):
     built_by_users = (
         kind not in BASES
         and inspect.isfunction(vars(kind).get("__init__"))
-        and kind not in (tm.Fit, tm.Inference, tm.OnlineState)
+        and kind not in (tm.Fit, tm.Inference, tm.OnlineState, tm.RegressionFit, tm.MixtureFit)
     )
     yield f"### {call(kind.__name__, kind.__init__) if built_by_users else f'`{kind.__name__}`'}"
     yield text(kind)
@@ -69,7 +82,15 @@ def page():
     public = {name: getattr(tm, name) for name in tm.__all__}
     plots = {
         f"plot.{name}": getattr(tm.plot, name)
-        for name in ("histogram", "qq", "contours", "history", "prior_posterior", "backtest")
+        for name in (
+            "histogram",
+            "qq",
+            "contours",
+            "clusters",
+            "history",
+            "prior_posterior",
+            "backtest",
+        )
     }
     parts = [
         "# API reference",

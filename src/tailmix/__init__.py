@@ -8,12 +8,12 @@ from tailmix.assessment.inference_result import Inference
 from tailmix.assessment.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from tailmix.assessment.selection import Selection, select
 from tailmix.assessment.standard_errors import inference
+from tailmix.distributions.base.estimate import Estimate
+from tailmix.distributions.copula.law import Copula
+from tailmix.distributions.copula.margins import CopulaLaw
+from tailmix.distributions.copula.ranks import pseudo_observations
 from tailmix.distributions.divergences.exact import kl_divergence, squared_hellinger
-from tailmix.distributions.divergences.marginal import (
-    Estimate,
-    monte_carlo_kl,
-    monte_carlo_squared_hellinger,
-)
+from tailmix.distributions.divergences.marginal import monte_carlo_kl, monte_carlo_squared_hellinger
 from tailmix.distributions.finite_mixture.law import Mixture
 from tailmix.distributions.gh.coordinates import Blocks
 from tailmix.distributions.gh.dispersion import Cholesky, Diagonal, LowRank
@@ -30,6 +30,7 @@ from tailmix.distributions.mixing.special_cases import (
 )
 from tailmix.distributions.normal_gamma.characteristic_value import characteristic_value
 from tailmix.distributions.normal_gamma.law import NormalGamma
+from tailmix.fitting.copula import fit_copula
 from tailmix.fitting.data.chunks import Chunks
 from tailmix.fitting.data.sharding import shard_rows
 from tailmix.fitting.engine.result import Fit
@@ -71,6 +72,8 @@ __all__ = [
     "Blocks",
     "Cholesky",
     "Chunks",
+    "Copula",
+    "CopulaLaw",
     "Diagonal",
     "Estimate",
     "Fit",
@@ -101,6 +104,7 @@ __all__ = [
     "efficient_frontier",
     "enable_compilation_cache",
     "fit",
+    "fit_copula",
     "fit_gradient",
     "fit_mixture",
     "from_alpha_bar",
@@ -119,6 +123,7 @@ __all__ = [
     "monte_carlo_squared_hellinger",
     "online_init",
     "online_step",
+    "pseudo_observations",
     "risk_contributions",
     "risk_parity_portfolio",
     "save",

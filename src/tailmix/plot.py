@@ -1,6 +1,7 @@
 """Pictures of laws and fits. Each function draws on the axes it is given, or on new ones, and
 returns them. This module needs the extra `plot`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 from scipy.special import betaincinv
 
 from tailmix.distributions.base.law import Law
-from tailmix.distributions.gh.multivariate import MultivariateGH
+from tailmix.distributions.finite_mixture.law import Mixture
 from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.fitting.data.reading import data_labels, law_and_events
 from tailmix.fitting.engine.result import Fit
@@ -31,6 +32,8 @@ def _table(law: Law | Fit, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
     require_concrete("a plot", "it needs values", law, x)
     names = getattr(law, "columns", None) or data_labels(x)
     law, x = law_and_events(law, x)
+    if law.event_shape and not hasattr(law, "marginal"):
+        raise ValueError(f"a {type(law).__name__} has no such plot")
     default = [f"x[{i}]" for i in range(x.shape[1])] if x.ndim > 1 else ["x"]
     return law, np.asarray(x).reshape(len(x), -1), list(names or default)
 
@@ -42,7 +45,7 @@ def _column(law: Law | Fit, x: Numbers, column: int | str | None) -> tuple[Any, 
     if column not in choices:
         raise ValueError(f"column must be one of {names} or its index, got {column!r}")
     index = choices[column]
-    law = law.marginal(index) if isinstance(law, MultivariateGH) else law
+    law = law.marginal(index) if law.event_shape else law
     return law, x[~np.isnan(x[:, index]), index], names[index]
 
 
@@ -132,6 +135,51 @@ def contours(law: Law | Fit, x: Numbers, axes: Any = None) -> Any:
         The axes.
     """
     joint, x, names = _table(law, x)
+
+    def draw(ax: Axes, pair: list[int], grids: np.ndarray) -> None:
+        ax.plot(*x[:, pair].T, ".", color=_DATA, markersize=2, zorder=0)
+        _draw_contours(ax, grids[0], grids[1], joint.marginal(pair), _LAW)
+
+    return _each_pair(draw, x, names, axes)
+
+
+def clusters(law: Mixture | Fit, x: Numbers, axes: Any = None) -> Any:
+    """The rows coloured by their most probable component, under the contours of each component.
+
+    Args:
+        law: A `Mixture` or its fit.
+        x: The data, with one event a row.
+        axes: As for `contours`; or for one column, the axes of a histogram.
+
+    Returns:
+        The axes.
+    """
+    mixture, x, names = _table(law, x)
+    if not isinstance(mixture, Mixture) or mixture.batch_shape:
+        raise ValueError(f"law must be one Mixture, got {type(mixture).__name__}")
+    labels = np.asarray(mixture.classify(x.reshape(len(x), *mixture.event_shape)))
+    colours = [f"C{index}" for index in range(len(mixture.weights))]
+    if len(names) == 1:
+        ax, seen = _axes(axes), ~np.isnan(x[:, 0])
+        groups = [x[seen & (labels == index), 0] for index in range(len(colours))]
+        edges = ax.hist(groups, 60, density=True, stacked=True, color=colours, alpha=0.6)[1]
+        grid = np.linspace(edges[0], edges[-1], 600)
+        ax.plot(grid, mixture.prob(grid.reshape(-1, *mixture.event_shape)), color="0.2")
+        ax.set(xlabel=_literal(names[0]), ylabel="density")
+        return ax
+
+    def draw(ax: Axes, pair: list[int], grids: np.ndarray) -> None:
+        for index, component in enumerate(mixture.marginal(pair).components):
+            ax.plot(*x[labels == index][:, pair].T, ".", color=colours[index], markersize=3)
+            _draw_contours(ax, grids[0], grids[1], component, colours[index])
+
+    return _each_pair(draw, x, names, axes)
+
+
+def _each_pair(
+    draw: Callable[[Axes, list[int], np.ndarray], None], x: np.ndarray, names: list[str], axes: Any
+) -> Any:
+    """A triangle of panels, with draw(ax, two columns, a grid for each) on each."""
     side = len(names) - 1
     if side < 1:
         raise ValueError("contours need a law of at least two coordinates")
@@ -147,8 +195,7 @@ def contours(law: Law | Fit, x: Numbers, axes: Any = None) -> Any:
         if column > row:
             ax.set_axis_off()
             continue
-        ax.plot(x[:, column], x[:, row + 1], ".", color=_DATA, markersize=2, zorder=0)
-        _draw_contours(ax, grids[column], grids[row + 1], joint.marginal([column, row + 1]), _LAW)
+        draw(ax, [column, row + 1], grids[[column, row + 1]])
         ax.set(
             xlabel=_literal(names[column]) * (row == side - 1),
             ylabel=_literal(names[row + 1]) * (column == 0),

@@ -10,7 +10,6 @@ from jax import Array
 from tailmix.distributions.base.law import Law
 from tailmix.distributions.base.scalar import ScalarLaw
 from tailmix.distributions.gh.multivariate import MultivariateGH
-from tailmix.distributions.gh.univariate import GH
 from tailmix.fitting.data.reading import data_labels, law_and_events, name_column
 from tailmix.fitting.engine.result import Fit
 from tailmix.inputs.frames import Labels
@@ -62,8 +61,10 @@ def goodness_of_fit(law: Law | Fit, x: Numbers) -> GoodnessOfFit:
     tested, x = law_and_events(law, x)
     if not is_traced(x) and (empty := np.isnan(x).all(0).ravel()).any():
         raise ValueError(f"{name_column(columns, empty.argmax())} has no values")
-    if isinstance(tested, MultivariateGH):  # the batch of its coordinates' laws
-        tested = GH._unchecked(tested.mu, tested._gamma, tested._diagonal(), tested.mixing)
+    if isinstance(tested, MultivariateGH):
+        tested = tested._margins()
+    if tested.event_shape:
+        raise ValueError(f"a {type(tested).__name__} of vectors is checked one margin at a time")
     result = GoodnessOfFit(*_statistics(tested, x))
     result.columns = columns if np.size(result.anderson_darling) == len(columns or ()) else None
     return result

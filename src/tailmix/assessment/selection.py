@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from tailmix.fitting.copula import COPULA_FAMILIES, quiet_copula_fit
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.fit import quiet_fit
 from tailmix.fitting.models.gh.family import MIXING_TYPES
@@ -50,17 +51,20 @@ class Selection(NamedTuple):
 @in_default_settings
 def select(
     x: Numbers,
-    families: Sequence[str] = tuple(MIXING_TYPES),
+    families: Sequence[str] | None = None,
     criterion: Literal["aic", "bic"] = "aic",
+    *,
+    copula: bool = False,
     **options: Any,
 ) -> Selection:
     """Fit each family, and rank every fit whose likelihood is bounded.
 
     Args:
         x: The data, as for `fit`.
-        families: The names of the families to try.
+        families: The names of the families to try. By default, all.
         criterion: "aic" or "bic".
-        options: Passed on to `fit`. Any weights must count observations.
+        copula: Whether to fit copulas to x, as `fit_copula` does.
+        options: Passed on to each fit. Any weights must count observations.
 
     Returns:
         A `Selection`, which prints as a table.
@@ -74,9 +78,10 @@ def select(
         raise ValueError(f"criterion must be 'aic' or 'bic', got {criterion!r}")
     reason = "its ranking depends on values. Call fit for each family and compare their aic or bic"
     require_concrete("select", reason, x, options)
-    fits = []
+    fit_one, every = (quiet_copula_fit, COPULA_FAMILIES) if copula else (quiet_fit, MIXING_TYPES)
+    fits, families = [], tuple(every) if families is None else families
     for name in [families] if isinstance(families, str) else families:
-        fits.append(fit := quiet_fit(x, name, **options)[0])
+        fits.append(fit := fit_one(x, name, **options)[0])
         require_concrete("select", reason, fit.log_likelihood)
         fit._if_weights_count_rows(fit.observations, "select")
     usable = [fit for fit in fits if fit.usable]

@@ -112,3 +112,15 @@ def check_same_rows(x: Any, other: Any, name: str) -> None:
             f"x and {name} have different row labels. Pass {name}.loc[x.index] to pair them by "
             "label, or give both the same index to pair them by position."
         )
+
+
+def like_frame(frame: Any, values: Any) -> Any:
+    """Values of shape (n, d), as a frame of this kind with its labels; or else as a dict."""
+    import narwhals as nw
+
+    if hasattr(frame, "iloc"):
+        return type(frame)(values, index=frame.index, columns=frame.columns)
+    columns = dict(zip(column_labels(frame) or (), values.T, strict=True))
+    if isinstance(frame, Mapping | np.ndarray):
+        return columns
+    return nw.from_dict(columns, backend=nw.get_native_namespace(frame)).to_native()

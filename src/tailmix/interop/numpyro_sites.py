@@ -12,7 +12,10 @@ from numpyro.distributions.transforms import ParameterFreeTransform
 from numpyro.distributions.util import validate_sample
 
 from tailmix.distributions.base.law import Law
+from tailmix.distributions.copula.law import Copula
+from tailmix.distributions.copula.margins import CopulaLaw
 from tailmix.distributions.divergences.exact import comparable, kl_divergence
+from tailmix.distributions.finite_mixture.law import Mixture
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.gh.univariate import GH
@@ -21,6 +24,7 @@ from tailmix.distributions.mixing.special_cases import Gamma, InverseGamma
 from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.inputs.numbers import Numbers
 from tailmix.interop.numpyro_limits import Censored, Truncated
+from tailmix.numerics.elementary import frozen
 
 
 class _EndsPositive(constraints.ParameterFreeConstraint):
@@ -57,6 +61,17 @@ class _ExpOfLast(ParameterFreeTransform):
 biject_to.register(_EndsPositive, lambda _: _ExpOfLast())
 
 
+def _support(law: Any) -> Any:
+    if isinstance(law, Copula):
+        return constraints.independent(constraints.unit_interval, 1)
+    if isinstance(law, CopulaLaw):  # in which a positive margin has no density below zero
+        positive = all(isinstance(margin, Mixing) for margin in law.margins)
+        return constraints.independent(constraints.positive if positive else constraints.real, 1)
+    if isinstance(law, NormalMixture | Mixture):
+        return constraints.real_vector if law.event_shape else constraints.real
+    return constraints.positive if isinstance(law, Mixing) else _EndsPositive()
+
+
 class Site(Distribution):
     """A law of this library, with reparameterised draws. A joint law's event is (x..., y)."""
 
@@ -82,16 +97,14 @@ class Site(Distribution):
 
     @property
     def support(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
-        if isinstance(self.law, NormalMixture):
-            return constraints.real_vector if self.event_shape else constraints.real
-        return constraints.positive if isinstance(self.law, Mixing) else _EndsPositive()
+        return _support(self.law)
 
     @property
     def has_rsample(self) -> bool:
-        return True
+        return not (isinstance(self.law, Mixture) and self.event_shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        draws = self.law.sample(key, sample_shape)
+        draws = (self.law if self.has_rsample else frozen(self.law)).sample(key, sample_shape)
         if isinstance(self.law, JointGH):
             x, y = draws
             return jnp.concatenate([x.reshape(*y.shape, -1), y[..., None]], axis=-1)

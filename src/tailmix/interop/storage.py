@@ -21,6 +21,8 @@ from numpy.lib.format import read_array
 
 from tailmix.distributions.base.law import Law
 from tailmix.distributions.base.record import Record, field_names
+from tailmix.distributions.copula.law import Copula
+from tailmix.distributions.copula.margins import CopulaLaw
 from tailmix.distributions.finite_mixture.law import Mixture
 from tailmix.distributions.gh.dispersion import Cholesky, Diagonal, LowRank
 from tailmix.distributions.gh.joint import JointGH
@@ -36,6 +38,7 @@ from tailmix.distributions.mixing.special_cases import (
 )
 from tailmix.distributions.normal_gamma.law import NormalGamma
 from tailmix.fitting.engine.result import Fit
+from tailmix.fitting.models.copula.result import CopulaFamily
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.regression_fit import RegressionFit
 from tailmix.fitting.models.mixture.result import MixtureFamily, MixtureFit
@@ -46,9 +49,10 @@ from tailmix.numerics.backend.tracing import require_concrete
 
 FORMAT_VERSION = 3
 _MIXING = GIG, FixedOrderGIG, Gamma, InverseGamma, InverseGaussian, PointMass
-_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Cholesky, Diagonal, LowRank, Mixture
-_FITS = Fit, RegressionFit, MixtureFit, Family, MixtureFamily
-_TYPES: dict[str, Any] = {kind.__name__: kind for kind in _MIXING + _OTHERS + _FITS}
+_OTHERS = GH, MultivariateGH, JointGH, NormalGamma, Cholesky, Diagonal, LowRank
+_COMPOSITES = Mixture, Copula, CopulaLaw
+_FITS = Fit, RegressionFit, MixtureFit, Family, MixtureFamily, CopulaFamily
+_TYPES: dict[str, Any] = {kind.__name__: kind for kind in _MIXING + _OTHERS + _COMPOSITES + _FITS}
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -86,6 +90,8 @@ def save(path: str | os.PathLike[str], value: Law | Fit) -> None:
                 for name, field in fields.items()
             }
             return {"type": type(node).__name__, "fields": fields}
+        if isinstance(node, tuple):
+            return list(map(describe, node))
         if isinstance(node, Passenger):
             return {"names": node.value}
         if isinstance(node, jax.Array | np.ndarray | np.generic | float):
@@ -154,7 +160,7 @@ def load(path: str | os.PathLike[str], *, to_float32: bool = False) -> Any:
 
     def build(node: Any) -> Any:
         if not isinstance(node, dict):
-            return tuple(node) if isinstance(node, list) else node
+            return tuple(map(build, node)) if isinstance(node, list) else node
         if "names" in node:
             return UNNAMED if node["names"] is None else Names(tuple(node["names"]))
         if "array" in node:

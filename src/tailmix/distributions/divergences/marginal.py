@@ -6,12 +6,13 @@ Every integrand here is non-negative, so the results are too, and close laws do 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tailmix.distributions.base.estimate import Estimate
 from tailmix.distributions.base.law import law_of, over_batch
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.multivariate import MultivariateGH
@@ -26,13 +27,6 @@ from tailmix.numerics.line import line_rule
 
 Pointwise = Callable[[Array], Array]
 """An integrand over the sum of both densities, as a function of log(one / two)."""
-
-
-class Estimate(NamedTuple):
-    """A Monte Carlo estimate, with its standard error."""
-
-    value: Array
-    standard_error: Array
 
 
 def aligned(one: Any, two: Any) -> tuple[Any, Any]:

@@ -1,8 +1,8 @@
 """A finite mixture of GH laws."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from tailmix.distributions.base.law import compiled, law_of
-from tailmix.distributions.base.record import Record
 from tailmix.distributions.finite_mixture.draws import mixture_draws
 from tailmix.distributions.finite_mixture.tails import MixtureTails
 from tailmix.distributions.gh.missing import log_density_of_observed
 from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.inputs.checks import broadcast_shape, non_negative, require
-from tailmix.inputs.frames import Labels
-from tailmix.inputs.names import Names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.blocks import anywhere, over_events
 from tailmix.numerics.backend.shapes import Shape
@@ -68,45 +65,6 @@ class Mixture(MixtureTails):
     def _leaf_ranks(self) -> list[int]:
         return [1, *(rank + 1 for rank in self.components._leaf_ranks())]
 
-    @property
-    def event_shape(self) -> Shape:
-        return self.components.event_shape
-
-    @property
-    def dimension(self) -> int:
-        """The number of coordinates; 1 for a scalar law."""
-        return self.components.dimension
-
-    @property
-    def columns(self) -> Labels | None:
-        """The names of the coordinates, if they have any."""
-        return self._column_names.value
-
-    def with_columns(self, columns: Iterable[Any] | None) -> Self:
-        """The same law of vectors with other names.
-
-        Args:
-            columns: One name for each coordinate, in order; or None, to match input by position.
-
-        Returns:
-            A law that matches frames, Series and dicts to these names.
-        """
-        return self._unchecked(self.weights, self._vectors("with_columns").with_columns(columns))
-
-    @property
-    def _column_names(self) -> Names:
-        return self.components._column_names
-
-    def _with_names(self, names: Names) -> Self:
-        components = self.components._with_names(names)
-        return self if components is self.components else self._unchecked(self.weights, components)
-
-    def _read(self, value: Numbers, name: str) -> Any:
-        return self.components._read(value, name)
-
-    def __repr__(self) -> str:
-        return Record.__repr__(self)  # the components show the names
-
     def _vectors(self, method: str) -> MultivariateGH:
         if not isinstance(self.components, MultivariateGH):
             raise ValueError(f"{method} needs a mixture of multivariate laws")
@@ -118,10 +76,6 @@ class Mixture(MixtureTails):
             return self._log_prob(x)
         self._check_events(x)
         return over_events(Mixture._log_prob, self, x, len(self.event_shape), one_kernel=False)
-
-    def _check_events(self, x: Array) -> None:
-        if x.shape[x.ndim - len(self.event_shape) :] != self.event_shape:
-            raise ValueError(f"x must have shape (..., {self.dimension}), got {x.shape}")
 
     def _log_densities(self, x: Array) -> Array:
         """Of each component, along a new last axis."""

@@ -1,12 +1,13 @@
 """Tail probabilities, quantiles and scores of a finite mixture, from those of its components."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tailmix.distributions.base.composite import Composite
 from tailmix.distributions.base.law import compiled, over_batch
 from tailmix.distributions.base.returns import Returns
 from tailmix.distributions.gh.normal_mixture import NormalMixture
@@ -17,11 +18,12 @@ from tailmix.numerics.line import line_rule
 from tailmix.numerics.roots import increasing_root, upper_normal_score
 
 
-class MixtureTails(Returns):
+class MixtureTails(Composite, Returns):
     """The components lie along the last batch axis of `components`."""
 
     weights: Array
     components: NormalMixture
+    _inner_field: ClassVar[str] = "components"
 
     def _shares(self) -> Array:
         """The weights, summing to one exactly. A negative one spoils them all."""

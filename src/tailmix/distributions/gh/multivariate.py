@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from tailmix.distributions.base.law import compiled
+from tailmix.distributions.gh.box import DEFAULT_POINTS, probability_of_box
 from tailmix.distributions.gh.dispersion import Dispersion, structure
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
@@ -132,6 +133,63 @@ class MultivariateGH(NormalMixture):
         return jnp.where(
             exists, jnp.where(exists, covariance, 0) * outer(inverse, inverse), jnp.nan
         )
+
+    def cdf(
+        self,
+        upper: Numbers,
+        *,
+        key: Array | None = None,
+        points: int = DEFAULT_POINTS,
+        error: bool = False,
+    ) -> Any:
+        """The joint distribution function, by randomised quasi-Monte Carlo.
+
+        It keeps its relative accuracy for rare events, and is differentiable.
+
+        Args:
+            upper: Shape (..., d), broadcast with the batch; or one number for all coordinates.
+            key: Randomises the points. The default is always the same one.
+            points: How many, a power of two. The error falls almost in proportion.
+            error: Whether to return an `Estimate`, with the standard error.
+
+        Returns:
+            The probability that every coordinate is at most its limit.
+
+        Example:
+            >>> law = tm.MultivariateGH.student_t([0.0, 0.0], [[1.0, 0.5], [0.5, 1.0]], 4.0)
+            >>> print(f"{law.cdf([0.0, 0.0]):.3f}")
+            0.333
+        """
+        return probability_of_box(self, None, self._read(upper, "upper"), key, points, error)
+
+    def prob_between(
+        self,
+        low: Numbers,
+        high: Numbers,
+        *,
+        key: Array | None = None,
+        points: int = DEFAULT_POINTS,
+        error: bool = False,
+    ) -> Any:
+        """The probability of a box, by the method of `cdf`.
+
+        Args:
+            low: The lower limits, shaped as for `cdf`. They may be -inf.
+            high: The upper limits, which may be inf.
+            key: Randomises the points. The default is always the same one.
+            points: How many, a power of two. The error falls almost in proportion.
+            error: Whether to return an `Estimate`, with the standard error.
+
+        Returns:
+            The probability that low < X <= high in every coordinate; NaN where low > high.
+        """
+        low, high = self._read(low, "low"), self._read(high, "high")
+        return probability_of_box(self, low, high, key, points, error)
+
+    def _margins(self) -> GH:
+        """The laws of the coordinates, along a new last batch axis."""
+        mixing = jax.tree.map(lambda leaf: leaf[..., None], self.mixing)
+        return GH._unchecked(self.mu, self._gamma, self._diagonal(), mixing)
 
     def project(self, weights: Numbers, given: Mapping[Any, Numbers] | None = None) -> GH:
         """The law of a weighted sum, such as the return of a portfolio.

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from tailmix.fitting.engine.model import Data, Evaluation, Model, Point
+from tailmix.fitting.engine.model import Data, Evaluation, Model, Outcome, Point
+from tailmix.fitting.engine.status import Status
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.elementary import epsilon
 from tailmix.numerics.linalg import invert_positive, matmul
@@ -49,6 +50,13 @@ def as_maximum(
     """The point and its log-likelihood, with the derivatives in the model and the data that keep
     its score at zero. They are NaN unless `is_maximum`, and are traced only when they are taken."""
     return point, log_likelihood
+
+
+def with_derivatives(outcome: Outcome, model: Model, data: Data) -> Outcome:
+    """`as_maximum` for an outcome, which has derivatives if it has converged."""
+    converged = outcome.status == Status.CONVERGED.code
+    point, value = as_maximum((model, data), outcome.point, outcome.log_likelihood, converged)
+    return outcome._replace(point=point, log_likelihood=value)
 
 
 @as_maximum.def_jvp
@@ -106,6 +114,7 @@ def _conjugate_gradients(operator: Callable[[Array], Array], right: Array) -> Ar
 class Uncertainty(NamedTuple):
     estimates: Array
     covariance: Array
+    jacobian: Array  # of the estimates, with a row for each coordinate
     inverse_information: Array  # the covariance of the coordinates
     log_likelihood: Array  # of the data at the point
     rounding: Array  # of that
@@ -145,6 +154,7 @@ def uncertainty(
     return Uncertainty(
         estimates=estimates,
         covariance=matmul(matmul(jacobian.T, inverse), jacobian),
+        jacobian=jacobian,
         inverse_information=inverse,
         log_likelihood=found.log_likelihood,
         rounding=found.rounding,

@@ -61,6 +61,16 @@ class Outcome(NamedTuple):
     status: Any
 
 
+def blank_if_invalid(outcome: Outcome) -> Outcome:
+    """With NaN for the point and the likelihood, if the status is INVALID_DATA."""
+    invalid, values = (
+        outcome.status == Status.INVALID_DATA.code,
+        (outcome.point, outcome.log_likelihood),
+    )
+    point, log_likelihood = jax.tree.map(lambda x: jnp.where(invalid, jnp.nan, x), values)
+    return outcome._replace(point=point, log_likelihood=log_likelihood)
+
+
 class Plan(NamedTuple):
     """How one stage of a fit searches, and what it takes to replace the best result so far."""
 

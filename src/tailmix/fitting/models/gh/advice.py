@@ -10,8 +10,8 @@ from tailmix.fitting.engine.status import Status
 from tailmix.fitting.models.gh.family import Family
 
 
-def status_warning(fit: Fit) -> str:
-    return f"fit status is '{fit.status}': {_advice(fit)}"
+def status_warning(fit: Fit, advice: str | None = None) -> str:
+    return f"fit status is '{fit.status}': {advice or _advice(fit)}"
 
 
 def _advice(fit: Fit) -> str:

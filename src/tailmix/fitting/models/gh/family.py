@@ -208,13 +208,16 @@ class Family(NamedTuple):
         return summary_of(law, columns)
 
 
+def stays_symmetric(law: NormalMixture) -> bool:
+    return law.symmetric or not is_traced(law.gamma) and not np.any(np.asarray(law.gamma))
+
+
 def freed(law: NormalMixture, symmetric: bool | None) -> tuple[Family, bool]:
     """The family in which a law is to move, and whether gamma is to stay at zero.
 
     By default a gamma of zero stays. One that is freed becomes a leaf, and a leaf stays one.
     """
     family = Family.of(law)
-    if symmetric is None:
-        symmetric = law.symmetric or not is_traced(law.gamma) and not np.any(np.asarray(law.gamma))
+    symmetric = stays_symmetric(law) if symmetric is None else symmetric
     symmetric = bool(symmetric) or family.is_normal
     return family._replace(symmetric=law.symmetric and symmetric), symmetric

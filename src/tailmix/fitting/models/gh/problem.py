@@ -15,7 +15,7 @@ from tailmix.fitting.data.reading import Table
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine.curvature import as_maximum
 from tailmix.fitting.engine.loop import Budget
-from tailmix.fitting.engine.model import Data, Outcome
+from tailmix.fitting.engine.model import Data, Outcome, blank_if_invalid
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.status import Status, is_usable
 from tailmix.fitting.models.gh.family import Family
@@ -161,12 +161,8 @@ def _checked(outcome: Outcome, fixed: Fixed, profile: Profile, fewest_rows: Arra
     fits_the_type = (jnp.abs(2 * point.whitening.log_scale) < -math.log(smallest(point.mu))).all()
     invalid = is_usable(status) & ~fits_the_type | (status == Status.INVALID_DATA.code)
     invalid |= jnp.maximum(profile.rows, profile.weight) < fewest_rows
-    point, log_likelihood = jax.tree.map(
-        lambda x: jnp.where(invalid, jnp.nan, x),
-        (point._replace(shape=shape), outcome.log_likelihood),
-    )
     status = jnp.where(invalid, Status.INVALID_DATA.code, status)
-    return Outcome(point, outcome.objective, log_likelihood, status)
+    return blank_if_invalid(outcome._replace(point=point._replace(shape=shape), status=status))
 
 
 @jax.jit(static_argnums=(3, 4))

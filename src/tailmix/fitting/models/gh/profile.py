@@ -122,20 +122,22 @@ def profile_of(data: Data, zero: Array, factors: int | None, shrunk: bool) -> Pr
     )
 
 
-def check_profile(profile: Profile, family: Family, columns: Labels | None) -> None:
+def check_profile(
+    profile: Profile, family: Family, columns: Labels | None, argument: str = "x"
+) -> None:
     """Raise if the data cannot determine a law of this family."""
     rows, weight, faults = map(np.asarray, (profile.rows, profile.weight, profile.faults))
     if max(rows, weight) < family.fewest_rows:
         covariates = f" on {family.covariates} covariates" if family.covariates else ""
         raise ValueError(
-            f"x has {rows:.0f} usable rows, but a {family.name!r} fit of {family.d} columns"
-            f"{covariates} needs {family.fewest_rows}. Rows are observations; "
+            f"{argument} has {rows:.0f} usable rows, but a {family.name!r} fit of {family.d} "
+            f"columns{covariates} needs {family.fewest_rows}. Rows are observations; "
             "with few of them, use factors or shrinkage."
         )
     if faults.any():
         fault, column = np.argwhere(faults)[0].tolist()
         reason = _FAULTS[fault].format(dtype=weight.dtype)
-        raise ValueError(f"{name_column(columns, column)} {reason}")
+        raise ValueError(f"{name_column(columns, column, argument)} {reason}")
 
 
 def _full(

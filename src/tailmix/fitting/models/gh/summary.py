@@ -24,19 +24,19 @@ def summary_of(law: NormalMixture, columns: Labels | None) -> str:
     d = law.dimension
     names = list(columns or (["x"] if not law.event_shape else [f"x[{i}]" for i in range(d)]))
     parameters, moments, correlation, has_shortfall = jax.device_get(_statistics(law._unnamed()))
-    parts = ["\n".join(_mixing_line(law) + _infinite_moments(moments, has_shortfall, names))]
+    parts = ["\n".join(mixing_line(law) + _infinite_moments(moments, has_shortfall, names))]
 
     header = ["", "mean", "std", "skewness", "excess kurtosis", "mu", "gamma", "dispersion"]
     table = np.concatenate([moments, parameters]).T
-    parts.append(_table(header, names, table))
+    parts.append(named_table(header, names, table))
     if isinstance(law.dispersion, LowRank) and law.dispersion.loadings.size:
         loadings = np.asarray(law.dispersion.loadings)[:, :_MOST_FACTORS_SHOWN]
         header = ["loadings", *(f"factor {k + 1}" for k in range(loadings.shape[1]))]
-        parts.append(_table(header, names, loadings))
+        parts.append(named_table(header, names, loadings))
     elif correlation is not None:
         title = "correlation" if np.isfinite(moments[1]).all() else "dispersion, scaled"
         cells = [[f"{value:.3f}" for value in row] for row in correlation]
-        parts.append(_table([title, *names[: len(cells)]], names[: len(cells)], cells))
+        parts.append(named_table([title, *names[: len(cells)]], names[: len(cells)], cells))
     return "\n\n".join(parts) if parts[0] else "\n" + "\n\n".join(parts[1:])
 
 
@@ -56,7 +56,7 @@ def _statistics(law: NormalMixture) -> tuple[Array, Array, Array | None, Array]:
     return *rows, correlation, has_shortfall.ravel()  # pyright: ignore[reportReturnType]
 
 
-def _mixing_line(law: NormalMixture) -> list[str]:
+def mixing_line(law: NormalMixture) -> list[str]:
     if isinstance(law.mixing, PointMass):
         return []
     p, a, b = map(float, law.mixing._gig())
@@ -81,7 +81,7 @@ def _infinite_moments(
     return lines
 
 
-def _table(header: list[str], names: list[str], values: Any) -> str:
+def named_table(header: list[str], names: list[str], values: Any) -> str:
     rows = [[name, *row] for name, row in zip(names, values, strict=True)]
     rest = len(rows) - _MOST_COLUMNS_SHOWN
     return text_table(header, rows[:_MOST_COLUMNS_SHOWN]) + f"\nand {rest} more columns" * (

@@ -9,7 +9,7 @@ from jax import Array
 
 from tailmix.distributions.finite_mixture.law import Mixture
 from tailmix.distributions.mixing.base import PointMass
-from tailmix.fitting.engine.model import Outcome
+from tailmix.fitting.engine.model import Outcome, blank_if_invalid
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.status import Status
 from tailmix.fitting.models.gh.advice import status_warning
@@ -88,12 +88,11 @@ def to_mixture_fit(
     sort: bool,
 ) -> MixtureFit:
     """With the heaviest component first, if they are to be sorted."""
-    invalid = outcome.status == Status.INVALID_DATA.code
-    point = jax.tree.map(lambda leaf: jnp.where(invalid, jnp.nan, leaf[: family.k]), outcome.point)
+    outcome = blank_if_invalid(outcome)
+    point = jax.tree.map(lambda leaf: leaf[: family.k], outcome.point)
     if sort:
         point = jax.tree.map(lambda leaf: leaf[jnp.argsort(-point.log_weights)], point)
     components = jax.vmap(family.component.law_at, (0, None))(point.components, fixed)
-    outcome = outcome._replace(log_likelihood=jnp.where(invalid, jnp.nan, outcome.log_likelihood))
     return MixtureFit(
         dist=Mixture._unchecked(jax.nn.softmax(point.log_weights), components),
         history=None,
@@ -115,7 +114,5 @@ def mixture_warning(fit: Fit, family: Family) -> str:
         "where the likelihood is unbounded. The law is usable. For a smooth fit, use family='nig' "
         "or 't'.",
         Status.STEP_BUDGET: "the step budget ran out. Raise max_steps.",
-    }.get(fit.status)
-    if advice is None:
-        return status_warning(fit._with(model=family))
-    return f"fit status is '{fit.status}': {advice}"
+    }
+    return status_warning(fit._with(model=family), advice.get(fit.status))

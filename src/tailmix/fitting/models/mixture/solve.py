@@ -11,10 +11,9 @@ from jax import Array
 
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine import loop
-from tailmix.fitting.engine.curvature import as_maximum
+from tailmix.fitting.engine.curvature import with_derivatives
 from tailmix.fitting.engine.model import Outcome
 from tailmix.fitting.engine.rounds import in_rounds
-from tailmix.fitting.engine.status import Status
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.options import Options
 from tailmix.fitting.models.gh.parameters import Fixed
@@ -72,9 +71,7 @@ def _differentiable(
         model.component, fixed=student_fixed(fixed) if is_student else fixed
     )
     model = dataclasses.replace(model, component=component, later_starts=None)
-    converged = outcome.status == Status.CONVERGED.code
-    point, value = as_maximum((model, rows), outcome.point, outcome.log_likelihood, converged)
-    return outcome._replace(point=point, log_likelihood=value)
+    return with_derivatives(outcome, model, rows)
 
 
 @jit_on_any_mesh

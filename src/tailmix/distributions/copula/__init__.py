@@ -1,0 +1,1 @@
+"""Copulas of GH laws, and the laws that join them to other margins."""

@@ -1,0 +1,1 @@
+"""The copula of a GH law, as a model for the engine."""

@@ -1,0 +1,1 @@
+"""The probability of a box under a normal mixture, by randomised quasi-Monte Carlo."""
