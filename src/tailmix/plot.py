@@ -31,22 +31,22 @@ def _table(law: Law | Fit, x: Numbers) -> tuple[Any, np.ndarray, list[str]]:
     """The law itself, x with one column for each of its coordinates, and their names."""
     require_concrete("a plot", "it needs values", law, x)
     names = getattr(law, "columns", None) or data_labels(x)
-    law, x = law_and_events(law, x)
-    if law.event_shape and not hasattr(law, "marginal"):
-        raise ValueError(f"a {type(law).__name__} has no such plot")
+    shown, x = law_and_events(law, x)
+    if shown.event_shape and not hasattr(shown, "marginal"):
+        raise ValueError(f"a {type(shown).__name__} has no such plot")
     default = [f"x[{i}]" for i in range(x.shape[1])] if x.ndim > 1 else ["x"]
-    return law, np.asarray(x).reshape(len(x), -1), list(names or default)
+    return shown, np.asarray(x).reshape(len(x), -1), list(names or default)
 
 
 def _column(law: Law | Fit, x: Numbers, column: int | str | None) -> tuple[Any, np.ndarray, str]:
-    law, x, names = _table(law, x)
+    whole, x, names = _table(law, x)
     choices = {None: 0} if len(names) == 1 else {}
     choices = {**choices, **{key: i for i, name in enumerate(names) for key in (i, name)}}
     if column not in choices:
         raise ValueError(f"column must be one of {names} or its index, got {column!r}")
     index = choices[column]
-    law = law.marginal(index) if law.event_shape else law
-    return law, x[~np.isnan(x[:, index]), index], names[index]
+    scalar = whole.marginal(index) if whole.event_shape else whole
+    return scalar, x[~np.isnan(x[:, index]), index], names[index]
 
 
 def _literal(name: str) -> str:

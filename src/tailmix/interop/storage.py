@@ -65,7 +65,7 @@ _DAMAGE = (
 
 
 def _saved_names(kind: Any) -> tuple[str, ...]:
-    return kind._fields if issubclass(kind, tuple) else field_names(kind)
+    return getattr(kind, "_fields", None) or field_names(kind)
 
 
 def save(path: str | os.PathLike[str], value: Law | Fit) -> None:

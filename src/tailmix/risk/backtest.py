@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln, xlogy
 from jax.typing import DTypeLike
 
 from tailmix.distributions.base.law import Law, law_of
+from tailmix.distributions.base.returns import Returns
 from tailmix.distributions.gh.univariate import GH
 from tailmix.fitting.engine.result import Fit
 from tailmix.inputs.checks import require
@@ -108,10 +109,10 @@ def backtest(
     """
     tail, law = small_tail(tail, "tail").reshape(()), law_of(forecast)
     if isinstance(law, Law):
-        if not isinstance(law, GH) or expected_shortfall is not None:
+        if not isinstance(law, Returns) or expected_shortfall is not None:
             raise ValueError(
-                "a law as the forecast must be a scalar GH, such as law.project(weights), and it "
-                "gives the expected shortfall too"
+                "a law as the forecast must be a scalar GH or Mixture, as from law.project, "
+                "and it gives the expected shortfall too"
             )
         forecast, expected_shortfall = law.value_at_risk(tail), law.expected_shortfall(tail)
     series = _aligned(returns, forecast=forecast, expected_shortfall=expected_shortfall)

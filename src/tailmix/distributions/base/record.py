@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,8 +15,15 @@ from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.tracing import is_traced
 
+_Result = TypeVar("_Result")
 
-@functools.cache
+
+def _once_a_class(function: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
+    """`functools.cache`, whose own annotations refuse the classes of Equinox."""
+    return functools.cache(function)
+
+
+@_once_a_class
 def field_names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
@@ -29,7 +36,7 @@ def parameter(constraint: Constraint, argument: str | None = None) -> Any:
     return eqx.field(metadata={"constraint": constraint, "argument": argument})
 
 
-@functools.cache
+@_once_a_class
 def declared(kind: Any) -> dict[str, Mapping[str, Any]]:
     """What `parameter` has declared of each field."""
     fields = dataclasses.fields(kind)

@@ -36,6 +36,12 @@ class Tails(Law):
     def _has_absolute_moment(self, order: float) -> Array:
         """Whether E[|X|^order] is finite."""
 
+    def _log_odds_at(self, x: Array) -> Array:
+        """log(P(X <= x) / P(X > x)), which holds both tails to full accuracy."""
+        sides = jnp.array([False, True]).reshape(2, *[1] * max(x.ndim, len(self.batch_shape)))
+        below, above = self._log_probability(x, sides)
+        return below - above
+
     def _log_probability(self, x: Array, upper: Array | bool) -> Array:
         bottom, typical = self._support()
         inside = (x > bottom) & (x < jnp.inf)

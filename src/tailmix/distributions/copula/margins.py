@@ -71,19 +71,9 @@ class CopulaLaw(Composite):
             results.append(jnp.broadcast_to(result, (*shape, len(places))))
         return jnp.concatenate(results, -1)[..., np.argsort(np.concatenate([*groups.values()]))]
 
-    def _smaller_tails(self, x: Array) -> tuple[Array, Array]:
-        """The log of each cell's smaller tail under its margin, and whether that is the upper."""
-
-        def log_odds(law: ScalarLaw, x: Array) -> Array:
-            sides = np.array([False, True]).reshape(2, *[1] * max(x.ndim, len(law.batch_shape)))
-            below, above = law._log_probability(x, sides)
-            return below - above
-
-        return _smaller_tail(self._by_margin(log_odds, x))
-
     def _quantiles(self, x: Array) -> Array:
         """The points at which the copula's own law has the tails that the margins have at x."""
-        tail, upper = self._smaller_tails(x)
+        tail, upper = _smaller_tail(self._by_margin(lambda law, x: law._log_odds_at(x), x))
         inside = jnp.isfinite(tail)
         value = self.copula._centred()._margins()._tail_quantile(jnp.where(inside, tail, -1), upper)
         return jnp.where(inside, value, jnp.where(upper, -1, 1) * frozen(tail))
@@ -101,12 +91,8 @@ class CopulaLaw(Composite):
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         law = self.copula._centred()
-        x, margins = law._draw(key, shape), law._margins()
-        sides = np.array([False, True]).reshape(2, *[1] * x.ndim)
-        below, above = margins._log_probability(x, sides)
-        return self._by_margin(
-            lambda law, *tail: law._tail_quantile(*tail), *_smaller_tail(below - above)
-        )
+        tails = _smaller_tail(law._margins()._log_odds_at(law._draw(key, shape)))
+        return self._by_margin(lambda law, *tail: law._tail_quantile(*tail), *tails)
 
     def cdf(
         self,
@@ -149,5 +135,6 @@ class CopulaLaw(Composite):
 
 
 def _smaller_tail(log_odds: Array) -> tuple[Array, Array]:
+    """Its logarithm, and whether it is the upper one."""
     upper = log_odds > 0
     return log_tail(log_odds, upper), upper

@@ -4,6 +4,7 @@ Some fits of real data take 50 times as many steps as most. In lockstep every la
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -136,7 +137,11 @@ def _batched(
         if flags[-1]:
             leaf = leading(leaf, place)
         if flags[-1] and mapped:
-            leaf = lax.collapse(leaf, 0, 2) if had_lanes else jnp.repeat(leaf, inner[0], axis=0)
+            leaf = (
+                lax.collapse(leaf, 0, 2)
+                if had_lanes
+                else jnp.repeat(leaf, math.prod(inner), axis=0)
+            )
         merged.append(leaf)
     results = _while.bind(*merged, mapped=tuple(flags), **parameters)
     return [x.reshape(axis.size, *inner, *x.shape[1:]) for x in results], [0] * count

@@ -65,7 +65,9 @@ def quantiles_and_log_densities(margins: GH, log_odds: Array) -> tuple[Array, Ar
     below = jnp.cumsum(jnp.concatenate([first, masses], 1), 1)
     above = jax.lax.cumsum(jnp.concatenate([masses, last], 1), 1, reverse=True)
     odds, log_slope = jnp.log(below) - jnp.log(above), jnp.log(below * above) - log_g[:, ::3]
-    powers = matmul(jnp.stack([log_g[:, own] for own in at_nodes], -1), _TO_POWERS.T.astype(dtype))
+    powers = matmul(
+        jnp.stack([log_g[:, own] for own in at_nodes], -1), jnp.asarray(_TO_POWERS.T, dtype)
+    )
     ends = (
         odds[:, :-1],
         odds[:, 1:],

@@ -141,4 +141,4 @@ def _ends_lower(outcome: Outcome, state: loop.State) -> bool:
 
 begin_in_memory = jit_on_any_mesh(_begin, static=2)
 _IN_PYTHON = _begin, loop.run, functools.partial(_try_one_sided, loop.run)
-_COMPILED = begin_in_memory, *map(jit_on_any_mesh, _IN_PYTHON[1:])
+_COMPILED = begin_in_memory, jit_on_any_mesh(loop.run), jit_on_any_mesh(_IN_PYTHON[2])

@@ -111,8 +111,8 @@ def _regression_start(init: Any, table: Table, scaling: Scaling | None) -> tuple
     if np.size(init.coefficients) != k * d or len(init._origin) != k:
         raise ValueError(f"init must have {d} responses, and either {k} covariates or none")
     rows = np.array(order_of(Names(table.covariate_names), own, "init") if own else range(k))
-    named = init.columns and not table.scalar
-    columns = np.array(order_of(Names(table.columns), init.columns, "init") if named else range(d))
+    responses = None if table.scalar else init.columns
+    columns = np.array(order_of(Names(table.columns), responses, "init") if responses else range(d))
     slopes = init.coefficients.reshape(k, d)[rows][:, columns] * scaling.unit[:, None]
     return init.predict(scaling.origin[None, np.argsort(rows)])[0], slopes.astype(
         scaling.unit.dtype

@@ -74,7 +74,7 @@ class Parameters(NamedTuple):
     whitening: Whitening
     shape: Array
     log_gauge: Array | None = None  # of this gauge's unit of Y in that of any shrinkage target
-    slopes: Array | None = None  # of mu in any standardised covariates; shape (k, d)
+    slopes: Any = None  # of mu in standardised covariates, of shape (k, d); None without them
 
     @staticmethod
     def from_gig(mu: Array, gamma: Array, whitening: Whitening, gig: Triple) -> "Parameters":

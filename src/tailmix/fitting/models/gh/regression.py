@@ -33,7 +33,6 @@ class Design(NamedTuple):
 
     def coefficients(self, point: Parameters) -> Array:
         """The slopes in the covariates' own units."""
-        assert point.slopes is not None
         return point.slopes / self.scaling.unit[:, None]
 
     def at_zero(self, point: Parameters) -> Parameters:
@@ -53,8 +52,8 @@ class CovariateSums(NamedTuple):
 _Sums = tuple[Candidate, Sums, CovariateSums]
 
 
-def without_trend(rows: Rows, slopes: Array | None) -> Rows:
-    assert rows.covariates is not None and slopes is not None
+def without_trend(rows: Rows, slopes: Array) -> Rows:
+    assert rows.covariates is not None
     return rows.replace(x=rows.x - matmul(rows.covariates, slopes), covariates=None)
 
 

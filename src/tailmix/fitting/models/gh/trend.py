@@ -74,7 +74,7 @@ def trend_of(data: Data, profile: Profile, holds_mu: Array, mu: Array) -> Trend:
 
 
 def check_trend(faults: Array, names: Labels | None, dtype: Any) -> None:
-    if (faults := np.asarray(faults)).any():
-        fault, column = np.argwhere(faults)[0].tolist()
+    if len(found := np.argwhere(np.asarray(faults))):
+        fault, column = found[0].tolist()
         reason = _FAULTS[fault].format(dtype=dtype)
         raise ValueError(f"{name_column(names, column, 'covariates')} {reason}")

@@ -115,7 +115,7 @@ def _finalists(points: MixturePoint, value: Array, active: Array) -> tuple[Array
         return left & ~same, (best, left.any())
 
     turns = np.arange(min(_FINALISTS, len(value)))
-    places, exists = lax.scan(pick, value > -jnp.inf, turns == turns[-1])[1]
+    places, exists = lax.scan(pick, value > -jnp.inf, jnp.asarray(turns == turns[-1]))[1]
     return places, exists | (turns == 0)
 
 

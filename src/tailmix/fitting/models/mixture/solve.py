@@ -50,7 +50,7 @@ def first_look(rows: Rows, factors: int | None) -> Profile:
 def solve(problem: MixtureProblem, k: int) -> Solution:
     family, profile, inputs = problem.family, problem.profile, (problem.rows, problem.options)
     rows, options = frozen(inputs) if is_traced(inputs) else inputs
-    active, is_student = np.arange(problem.most) < k, family.name in ("t", "normal")
+    active, is_student = jnp.asarray(np.arange(problem.most) < k), family.name in ("t", "normal")
     how = Screening(problem.starts if problem.most > 1 else 1, family.rank, not family.symmetric)
     finalists = screen(rows, profile, options.fixed, active, problem.key, how)
     model, budget, state = pose_finals(finalists, profile, options, active, family.rank, is_student)
