@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import warnings
+from pathlib import Path
 
 os.environ.setdefault("MPLBACKEND", "agg")
 # Test processes share one accelerator, so none may claim most of its memory.
@@ -26,9 +27,10 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 
 @pytest.fixture(autouse=True, scope="module")
 def release_compiled_programs():
-    """Each kernel holds one of a process's 65,530 memory maps."""
+    """Compiled kernels hold some of a process's 65,530 memory maps."""
     yield
-    jax.clear_caches()
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import tailmix as tm
 MU, GAMMA, SIGMA = normal_part(2)
 ROOT, PAIR = np.linalg.cholesky(SIGMA), np.array([1.0, 1.5])
 PAIRS = PAIR[:, None] * MU
+SHARES = np.array([[0.3, 0.7], [0.5, 0.5]])
 
 
 def vector(s, dispersion=SIGMA):
@@ -41,6 +42,9 @@ LAWS = {
     "joint": lambda s: vector(s).joint(),
     "scalar joint": lambda s: tm.GH.student_t(PAIR, s, 9.0).joint(),
     "normal-gamma": lambda s: tm.NormalGamma(PAIR, s, 6.0, s),
+    "mixture": lambda s: tm.Mixture(SHARES, tm.GH.student_t(s * MU, 1.0, 9.0)),
+    "copula": lambda s: tm.Copula(tm.MultivariateGH.normal(PAIRS, s * SIGMA)),
+    "copula law": lambda s: LAWS["copula"](1.0).with_margins([tm.GH.normal(s, 1.0)] * 2),
 }
 DERIVED = {
     "projected": lambda s: vector(s)[0].project(PAIRS),
@@ -56,6 +60,7 @@ DERIVED = {
 }
 
 _NUMBERS = {"q": 0.3, "tail": 0.1, "order": 1.5, "low": 0.5, "high": 2.0, "factor": 2.0}
+_NUMBERS |= {"upper": 0.5, "level": 0.1}
 _OTHERS = {"scale": -2.0, "matrix": SIGMA, "indices": 0, "values": 0.5, "gauge": "det", "key": KEY}
 _NOT_OF_EACH_LAW = {
     "broadcast_to",
@@ -63,6 +68,7 @@ _NOT_OF_EACH_LAW = {
     "log_base_measure",
     "to_jcss",
     "with_columns",
+    "with_margins",
 }
 
 
@@ -87,6 +93,7 @@ def calls(law):
     methods = inspect.getmembers(type(law), inspect.isfunction)
     is_normal = isinstance(getattr(law, "mixing", None), tm.PointMass)
     left_out = _NOT_OF_EACH_LAW | ({"joint"} if is_normal else set())
+    left_out |= {"marginal", "project"} if isinstance(law, tm.Mixture) else set()
     return {
         name: call(name, list(inspect.signature(method).parameters.values())[1:])
         for name, method in methods

@@ -32,6 +32,8 @@ if processes == 1:
     densities = [law.log_prob(explicit[0]), jax.jit(mapped)(explicit[0])]
     with jax.set_mesh(mesh):
         densities.append(jax.vmap(law.log_prob)(tm.shard_rows(rows)[0]))
+    y, counts, z = tm.shard_rows(rows[:500, 0], covariates=rows[:500, 1:])
+    report["slopes"] = tm.fit(y, "t", weights=counts, covariates=z).coefficients.tolist()
     report["densities"] = [float(np.asarray(values) @ np.asarray(weights)) for values in densities]
     traced = jax.jit(lambda x, weights: tm.fit(x, "nig", weights=weights).log_likelihood)
     program = traced.lower(x, weights).compile()

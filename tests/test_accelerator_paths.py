@@ -10,9 +10,12 @@ import tailmix as tm
 from tailmix.numerics.backend import platform
 
 
-@pytest.fixture(autouse=True)
-def as_on_an_accelerator(monkeypatch):
-    monkeypatch.setattr(platform, "CPU", "tpu")
+@pytest.fixture(autouse=True, scope="module")
+def as_on_an_accelerator():
+    with pytest.MonkeyPatch.context() as patch:
+        jax.clear_caches()
+        patch.setattr(platform, "CPU", "tpu")
+        yield
 
 
 def test_kernel():
@@ -29,7 +32,7 @@ def test_tails_and_draws():
         assert stats.kstest(x, stats.t(3).cdf).pvalue > 1e-3
 
 
-def test_fits_in_lockstep():
+def test_fits_in_lanes():
     lanes = draw(900, 2).reshape(3, 300, 2)
     lanes[2, 0, 0] = np.inf
     fits = jax.vmap(lambda x: tm.fit(x, "nig"))(lanes)

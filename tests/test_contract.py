@@ -21,6 +21,7 @@ SCALES = np.array([0.8, 1.7])
 EVERY = LAWS | DERIVED
 # One for each class that has methods of its own.
 CLASSES = ["nig", "cholesky", "gig", "point mass", "joint", "normal-gamma"]
+CLASSES += ["mixture", "copula", "copula law"]
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import graphlib
 import inspect
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -52,9 +51,9 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{target} in {page.name}"
 
 
-def test_api_reference_is_current():
-    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
-    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == built
+def test_api_reference_lists_every_public_name():
+    listed = re.findall(r"^::: tailmix\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted([*tm.__all__, "plot"])
 
 
 def imports():

@@ -22,7 +22,17 @@ def check_garch(results):
     assert abs(results["beta"] - peer.params["beta[1]"]) < 0.01
 
 
+def check_crash(results):
+    t, normal = results["expected"].values()
+    assert abs(t - results["observed"]) < abs(normal - results["observed"])
+
+
 CHECKS = {
+    "joint_crash": check_crash,
+    "market_beta": lambda r: np.testing.assert_allclose(r["fit"].coefficients, [1.8, 0], atol=0.1),
+    "fertility_clusters": lambda r: np.testing.assert_array_equal(
+        r["groups"][["Brazil", "Niger", "Sweden"]], [0, 1, 2]
+    ),
     "garch_nig": check_garch,
     "portfolio_backtest": check_portfolio,
     "fit_returns": lambda r: np.testing.assert_equal(

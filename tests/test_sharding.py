@@ -38,6 +38,8 @@ def test_sharded_fit(processes, tmp_path):
             expected.log_likelihood,
             1e-12,
         )
+        slopes = tm.fit(X[:500, 0], "t", covariates=X[:500, 1:]).coefficients
+        assert_close(report["slopes"], slopes, 1e-8)
         assert {kind for _, kind in report["collectives"]} == {"all-reduce"}
         shapes = [
             shape

@@ -114,8 +114,8 @@ def test_options_may_be_numpy_scalars(tmp_path):
 
 
 def test_newer_version(tmp_path):
-    np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "tailmix", "version": 3}))
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "tailmix", "version": 4}))
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         tm.load(tmp_path / "new.npz")
 
 

@@ -294,6 +294,42 @@ def pair_cases():
     )
 
 
+def composite_cases():
+    """Mixtures, copulas and joint probabilities."""
+    limits = {"most": 10**5, "most_laws": 10**4}
+    theta = np.array([0.5, 0.3, 0.2]), rng.normal(size=3) * 3, np.ones(3), rng.uniform(3, 9, 3)
+
+    def by_numpyro(theta, x):
+        weights, mu, dispersion, dof = theta
+        each = pyro.StudentT(dof, mu, dispersion**0.5)
+        return pyro.MixtureSameFamily(pyro.Categorical(weights), each).log_prob(x)
+
+    def mixture(weights, *each):
+        return tm.Mixture(weights, tm.GH.student_t(*each))
+
+    yield Case(
+        "Mixture log_prob", theta, mixture, tm.Mixture.log_prob, returns(), {"NumPyro": by_numpyro}
+    )
+    yield Case("Mixture icdf", theta, mixture, tm.Mixture.icdf, probabilities, **limits)
+    yield Case("Mixture sample", theta, mixture, lambda law, x: apply(law, "sample", x), keys)
+
+    def copula(*theta):
+        return tm.Copula(multivariate_gh(*theta))
+
+    def levels(n, _):
+        return rng.uniform(size=(n, 5))
+
+    theta = multivariate_parameters(5)
+    yield Case("Copula log_prob, d = 5", theta, copula, tm.Copula.log_prob, levels, **limits)
+    yield Case(
+        "Copula sample, d = 5", theta, copula, lambda law, x: apply(law, "sample", x), keys,
+        **limits,
+    )  # fmt: skip
+    yield Case(
+        "GH cdf, d = 5", theta, multivariate_gh, tm.MultivariateGH.cdf, returns(5), sizes=(1, 10)
+    )
+
+
 def procedures():
     """Tasks that are called once, and eagerly."""
     mu, gamma, *rest = multivariate_parameters(10)
@@ -334,5 +370,6 @@ def cases():
     yield from mixing_law_cases()
     yield from mixture_cases()
     yield from pair_cases()
+    yield from composite_cases()
     yield from estimation_cases()
     yield from procedures()

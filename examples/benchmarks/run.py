@@ -6,7 +6,9 @@ import importlib
 import jax
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("tables", nargs="*", default=["headlines", "scale", "portfolios", "operations"])
+parser.add_argument(
+    "tables", nargs="*", default=["headlines", "models", "scale", "portfolios", "operations"]
+)
 parser.add_argument(
     "--only", default="", help="time only the operations whose names match this pattern"
 )

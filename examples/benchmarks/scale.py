@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import normix
 import numpy as np
-from timing import best, duration, header, jitted, ratio, rng, row
+from timing import best, duration, header, jitted, ratio, rng, row, seconds_a_pass
 
 import tailmix as tm
 
@@ -17,15 +17,6 @@ import tailmix as tm
 def rows(n, d):
     y = rng.wald(1, 1, (n, 1))
     return jnp.asarray(0.1 * y + np.sqrt(y) * (rng.normal(size=(n, d)) + rng.normal(size=(n, 1))))
-
-
-def seconds_a_pass(x):
-    """The slope between two step budgets, which leaves out the first look at the data."""
-    with warnings.catch_warnings(action="ignore"):
-        short, long = (
-            best(lambda k=k: tm.fit(x, tolerance=1e-300, max_steps=k), budget=1) for k in (2, 8)
-        )
-    return (long - short) / 6
 
 
 def passes():

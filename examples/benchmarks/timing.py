@@ -2,9 +2,12 @@
 
 import platform
 import time
+import warnings
 
 import jax
 import numpy as np
+
+import tailmix as tm
 
 SEED = np.random.SeedSequence().entropy % 2**32
 rng = np.random.default_rng(SEED)
@@ -26,6 +29,15 @@ def best(function, *arguments, budget=0.3):
 
 def jitted(function, *arguments, **options):
     return best(jax.jit(function), *jax.device_put(arguments), **options)
+
+
+def seconds_a_pass(x, fit=tm.fit, steps=(2, 8)):
+    """The slope between two step budgets, which leaves out the first look at the data."""
+    with warnings.catch_warnings(action="ignore"):
+        short, long = (
+            best(lambda k=k: fit(x, tolerance=1e-300, max_steps=k), budget=1) for k in steps
+        )
+    return (long - short) / (steps[1] - steps[0])
 
 
 def duration(seconds):

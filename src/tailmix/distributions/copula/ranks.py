@@ -45,4 +45,5 @@ def pseudo_observations(x: Numbers) -> Any:
 def _ranks(xp: Any, column: Array) -> Any:
     ordered, missing = xp.sort(column), xp.isnan(column)
     below, up_to = (xp.searchsorted(ordered, column, side) for side in ("left", "right"))
-    return xp.where(missing, np.nan, (below + up_to + 1) / 2 / ((~missing).sum() + 1))
+    rank = (below + up_to + 1).astype(float) / 2
+    return xp.where(missing, np.nan, rank / ((~missing).sum() + 1))

@@ -2,7 +2,7 @@
 
 A search for each quantile would take most of a fit. Instead the density is integrated along a grid
 in t = asinh((x - centre) / scale), and t is interpolated as a function of the log odds. In float64
-that is good to about 1e-8, and it is differentiable like any other arithmetic.
+that is good to about 1e-8, or 1e-4 beyond the grid, and is differentiable like any arithmetic.
 """
 
 import math

@@ -50,9 +50,9 @@ class RegressionFit(Fit):
             A batch of laws, one for each row. Their `mean()` is the point forecast.
 
         Example:
-            >>> z = jax.numpy.linspace(0, 1, 500)
-            >>> y = 2 * z + tm.GH.student_t(0.0, 1e-4, 4.0).sample(jax.random.key(0), 500)
-            >>> print(f"{tm.fit(y, 't', covariates=z).predict(3.0).mean():.1f}")
+            >>> z = jax.random.normal(jax.random.key(1), (500, 2))
+            >>> y = 2 * z[:, 0] + tm.GH.student_t(0.0, 1e-4, 4.0).sample(jax.random.key(0), 500)
+            >>> print(f"{tm.fit(y, 't', covariates=z).predict([3.0, 1.0]).mu:.1f}")
             6.0
         """
         if self.batch_shape:

@@ -21,6 +21,7 @@ from tailmix.inputs.frames import Labels
 from tailmix.text import text_table
 
 _MOST_COLUMNS_SHOWN = 30
+_NORMAL_DOF = 1e4
 
 
 class MixtureFamily(NamedTuple):
@@ -40,7 +41,8 @@ class MixtureFamily(NamedTuple):
         mixing, names = components.mixing, columns or [f"x[{i}]" for i in range(law.dimension)]
         rows: list[list[Any]] = [["weight", *np.asarray(law.weights)]]
         if self.name in ("t", "skew_t"):
-            rows.append(["degrees of freedom", *np.asarray(mixing.dof)])  # pyright: ignore
+            dof = -2 * np.asarray(mixing._gig()[0])
+            rows.append(["degrees of freedom", *(x if x < _NORMAL_DOF else "normal" for x in dof)])
         elif not isinstance(mixing, PointMass):
             gig = (np.broadcast_to(value, self.k) for value in mixing._gig())
             rows += [[name, *values] for name, values in zip("pab", gig, strict=True)]
