@@ -41,7 +41,7 @@ def tangent_only(x: Array) -> Array:
     return x - frozen(x)
 
 
-def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+def polynomial(coefficients: Sequence[float | Array], x: Array) -> Array:
     """Horner's rule, constant term first."""
     total = coefficients[-1] * x
     for coefficient in coefficients[-2:0:-1]:
