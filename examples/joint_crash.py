@@ -21,7 +21,3 @@ observed = sum(returns[name] <= float(limit) for name, limit in limits.items()).
 print(f"\nOf {len(u)} days, all three were in their worst 1% on {observed}. The copulas expect")
 for family, days in expected.items():
     print(f"  {family}: {days:.1f}")
-
-joint = copulas["t"].dist.with_margins(margins)
-draws = joint.sample(jax.random.key(0), 5000)
-print(f"\nAn equal portfolio loses {-jax.numpy.quantile(draws.mean(1), 0.01):.1%} on 1 day in 100.")

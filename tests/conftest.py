@@ -12,7 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     # Most of the run is compilation, and many files compile the same fit.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp()
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
 gc.set_threshold(100_000)  # tracing makes many small objects
 
@@ -23,6 +23,7 @@ jax.config.update("jax_enable_x64", True)
 # LLVM's optimiser is a third of the time, and matters only to speed and the last bits.
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
+OPTIMISED = jax.make_user_context(False)  # keeps the two kinds of program apart in jit's caches
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -37,7 +38,8 @@ def release_compiled_programs():
 def full_compilation():
     """For tests of the last bits, and for those that run for longer than they compile."""
     jax.config.update("jax_disable_most_optimizations", False)
-    yield
+    with OPTIMISED(True):
+        yield
     jax.config.update("jax_disable_most_optimizations", True)
 
 

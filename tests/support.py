@@ -106,3 +106,9 @@ def sp500():
     from arch.data import sp500
 
     return np.diff(np.log(sp500.load()["Adj Close"].to_numpy()))
+
+
+def compiled_with_slopes(function):
+    """The function and its reverse-mode derivative, which share one compiled program."""
+    both = jax.jit(jax.jacrev(lambda *arguments: (function(*arguments),) * 2, has_aux=True))
+    return lambda *arguments: both(*arguments)[1], lambda *arguments: both(*arguments)[0]

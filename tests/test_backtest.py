@@ -31,6 +31,7 @@ def test_exact_p_values_against_enumeration():
 
 
 @pytest.mark.parametrize(("days", "tail"), [(250, 0.025), (2500, 0.01)])
+@pytest.mark.usefixtures("full_compilation")
 def test_size_and_power_by_simulation(days, tail):
     law, rng = tm.GH.student_t(0.0, 1.0, 5.0), np.random.default_rng(0)
     at_risk, shortfall = law.value_at_risk(tail), law.expected_shortfall(tail)

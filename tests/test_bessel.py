@@ -8,8 +8,7 @@ from support import assert_close, table
 
 import tailmix as tm
 
-pytestmark = pytest.mark.usefixtures("full_compilation")
-
+last_bits = pytest.mark.usefixtures("full_compilation")
 ROWS = table("log_kv")
 CORE = (abs(ROWS["v"]) <= 50) & (ROWS["z"] >= 1e-3) & (ROWS["z"] <= 1e3)
 D_V, D_Z = jax.grad(tm.log_kv, 0), jax.grad(tm.log_kv, 1)
@@ -29,6 +28,7 @@ LENGTHS = [8, 2000]
         ("d_zz", jax.grad(D_Z, 1), 1e-12, 1e-11),
     ],
 )
+@last_bits
 def test_reference_table(column, function, core, wide):
     got = jax.jit(jax.vmap(function))(ROWS["v"], ROWS["z"])
     assert_close(got[CORE], ROWS[column][CORE], core)
@@ -37,6 +37,7 @@ def test_reference_table(column, function, core, wide):
 
 
 @pytest.mark.parametrize(("column", "function"), [("log_k", tm.log_kv), ("d_v", D_V), ("d_z", D_Z)])
+@last_bits
 def test_one_order_for_many_points(column, function):
     others = jnp.geomspace(1e-3, 1e3, 300)
     first = jax.jit(lambda v, z: jax.vmap(function, (None, 0))(v, others.at[0].set(z))[0])
@@ -46,6 +47,7 @@ def test_one_order_for_many_points(column, function):
     )
 
 
+@last_bits
 def test_vmap_reaches_the_table_as_an_array_call_does():
     z = np.geomspace(1e-5, 1e5, 20_000)  # enough for a table with cells
     np.testing.assert_array_equal(jax.vmap(tm.log_kv, (None, 0))(2.3, z), tm.log_kv(2.3, z))
@@ -54,6 +56,7 @@ def test_vmap_reaches_the_table_as_an_array_call_does():
     assert_close(nested, np.log(special.kve(orders[:, None], z)), 1e-12)
 
 
+@last_bits
 def test_one_point_never_changes_another():
     z = np.geomspace(0.1, 10, 2000)
     spoiled = np.r_[1e-300, np.nan, -1, 0, 1e300, z[5:]]
@@ -107,6 +110,7 @@ def test_clean_under_debug_nans(length):
 
 
 @pytest.mark.usefixtures("float32")
+@last_bits
 def test_float32():
     rng = np.random.default_rng(0)
     v = rng.uniform(-50, 50, 20_000).astype(np.float32)

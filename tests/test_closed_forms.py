@@ -6,7 +6,14 @@ import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import KEY, assert_close, assert_trees_close, central_differences, normal_part
+from support import (
+    KEY,
+    assert_close,
+    assert_trees_close,
+    central_differences,
+    compiled_with_slopes,
+    normal_part,
+)
 
 import tailmix as tm
 
@@ -85,16 +92,19 @@ def test_the_normal_limit():
 
 @pytest.mark.parametrize("kind", [tm.Gamma, tm.InverseGamma, tm.InverseGaussian])
 def test_densities_agree_with_the_general_path(kind):
-    def jet(convert):
+    def jet(convert, theta):
         def value(theta):
             return tm.GH(0.0, 0.3, 1.0, convert(kind(*jnp.exp(theta)))).log_prob(0.8)
 
-        theta = np.log([(2, 3), (0.7, 1e-6), (1, 1e9), (1e7, 1e7), (1e-3, 1)])
-        return jax.jit(jax.vmap(lambda t: (value(t), jax.grad(value)(t), jax.hessian(value)(t))))(
-            theta
-        )
+        def first(theta):
+            found = jax.value_and_grad(value)(theta)
+            return found[1], found
 
-    own, general = jet(lambda law: law), jet(as_gig)
+        hessian, (level, gradient) = jax.vmap(jax.jacfwd(first, has_aux=True))(theta)
+        return level, gradient, hessian
+
+    theta = np.log([(2, 3), (0.7, 1e-6), (1, 1e9), (1e7, 1e7), (1e-3, 1)])
+    own, general = jax.jit(lambda theta: (jet(lambda law: law, theta), jet(as_gig, theta)))(theta)
     assert_close(own[0], general[0], 1e-13)
     assert_trees_close(own, general, 1e-6)  # a slope in a parameter of 1e9 rounds at 1e-7
 
@@ -108,11 +118,13 @@ def test_gamma_derivatives(kind):
         law = kind(*theta[:2])
         return jnp.stack([law.log_prob(theta[2]), law.log_sf(theta[2])])
 
-    value, gradient = jax.jit(results), jax.jit(jax.jacrev(results))
-    hessian = jax.jit(jax.jacrev(gradient))
+    def with_gradient(theta):
+        gradient, value = jax.jacrev(lambda theta: (results(theta),) * 2, has_aux=True)(theta)
+        return jnp.concatenate([value, gradient.ravel()])
+
+    values, slopes = compiled_with_slopes(with_gradient)
     for theta in rows:
-        assert_close(gradient(theta), central_differences(value, theta, 1e-6), 1e-7)
-        assert_close(hessian(theta), central_differences(gradient, theta, 1e-6), 1e-7)
+        assert_close(slopes(theta), central_differences(values, theta, 1e-6), 1e-7)
 
 
 def test_the_slope_in_the_shape_does_not_cancel_far_out():
@@ -126,9 +138,9 @@ def test_student_derivatives(method):
     def value(theta):
         return getattr(tm.GH.student_t(*theta[:3]), method)(theta[3])
 
-    gradient = jax.jit(jax.grad(value))
+    value, gradient = compiled_with_slopes(value)
     for theta in np.array([(0.5, 1.3, 4.0, 0.5), (-2.0, 0.3, 0.9, 0.02)]):
-        assert_close(gradient(theta), central_differences(jax.jit(value), theta, 1e-7), 1e-7)
+        assert_close(gradient(theta), central_differences(value, theta, 1e-7), 1e-7)
 
 
 def test_the_curvature_of_the_cauchy_cdf():
@@ -142,11 +154,12 @@ def test_derivatives_in_gamma_are_not_lost_at_zero(method):
     def value(gamma, x):
         return getattr(tm.GH.skew_t(0.0, gamma, 1.3, 14.0), method)(x)
 
-    by_x = jax.jit(jax.grad(value, 1))
-    for function in jax.jit(value), by_x:
-        expected = central_differences(lambda gamma, f=function: f(gamma[0], 0.7), [0.0])[0]
-        assert abs(expected) > 0.1
-        assert_close(jax.jit(jax.grad(function))(0.0, 0.7), expected, 1e-8)
+    values, slopes = compiled_with_slopes(
+        lambda gamma: jnp.stack(jax.value_and_grad(value, 1)(gamma, 0.7))
+    )
+    expected = central_differences(values, 0.0)[:, 0]
+    assert (abs(expected) > 0.1).all()
+    assert_close(slopes(np.zeros(())), expected, 1e-8)
 
 
 def test_a_student_law_is_a_skew_t_law_without_a_slope_in_gamma():
@@ -211,11 +224,10 @@ def test_draws_with_a_law_each(kind, peer, shapes, dtype):
 @pytest.mark.parametrize("kind", [tm.Gamma, tm.InverseGamma, tm.InverseGaussian])
 def test_a_draw_moves_as_its_quantile_does(kind):
     theta = np.array([2.5, 1.7])
-    draws = kind(*theta).sample(KEY, 9)
-    q = as_gig(kind(*theta)).cdf(draws)
+    draws, slopes = compiled_with_slopes(lambda theta: kind(*theta).sample(KEY, 9))
+    q = as_gig(kind(*theta)).cdf(draws(theta))
     expected = central_differences(lambda theta: as_gig(kind(*theta)).icdf(q), theta)
-    slopes = jax.jit(jax.jacrev(lambda theta: kind(*theta).sample(KEY, 9)))(theta)
-    assert_close(slopes, expected, 1e-8)
+    assert_close(slopes(theta), expected, 1e-8)
 
 
 def test_invalid_lanes_draw_nan():

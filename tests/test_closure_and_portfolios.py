@@ -4,7 +4,14 @@ import jax
 import numpy as np
 import pytest
 from scipy import optimize, sparse
-from support import KEY, assert_close, assert_trees_close, central_differences, normal_part
+from support import (
+    KEY,
+    assert_close,
+    assert_trees_close,
+    central_differences,
+    compiled_with_slopes,
+    normal_part,
+)
 
 import tailmix as tm
 
@@ -93,7 +100,8 @@ def test_gradient_of_a_portfolio():
         best = tm.minimum_risk_portfolio(dataclasses.replace(LAW, gamma=scale * LAW.gamma))
         return best.weights[0] + best.risk
 
-    assert_close(jax.grad(summary)(1.0), central_differences(summary, 1.0), 1e-7)
+    value, slope = compiled_with_slopes(summary)
+    assert_close(slope(np.ones(())), central_differences(value, 1.0), 1e-7)
 
 
 def test_symmetric_laws_have_the_markowitz_portfolio():
@@ -135,5 +143,5 @@ def test_gradient_of_the_conditional_of_a_batch(d):
         return law.conditional(range(d - 3), np.ones(d - 3)).mu
 
     scales = np.array([0.1, 1.0, 3.0])
-    expected = central_differences(jax.jit(location), scales)
-    assert_close(jax.jit(jax.jacrev(location))(scales), expected, 1e-8)
+    value, slopes = compiled_with_slopes(location)
+    assert_close(slopes(scales), central_differences(value, scales), 1e-8)

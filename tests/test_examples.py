@@ -56,7 +56,9 @@ CHECKS = {
 @pytest.mark.parametrize(
     "name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"returns"})
 )
-def test_example(name, monkeypatch):
+def test_example(name, monkeypatch, request):
+    if name in ("numpyro_model", "equinox_network"):  # which run for longer than they compile
+        request.getfixturevalue("full_compilation")
     path = EXAMPLES / f"{name}.py"
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", [str(path)])

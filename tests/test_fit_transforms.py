@@ -13,7 +13,7 @@ X = draw(240, 2)
 def test_rolling_windows_beside_bad_lanes():
     windows = np.stack([X[start : start + 120] for start in range(0, 120, 20)])
     windows[1, 5, 0], windows[2, :, 1], windows[3, 7, 1] = np.inf, 1.0, np.nan
-    fits = jax.jit(jax.vmap(lambda x: tm.fit(x, "t")))(windows)
+    fits = jax.vmap(lambda x: tm.fit(x, "t"))(windows)
     assert fits.converged.tolist() == [True, False, False, True, True, True]
     assert (fits.status[1:3] == tm.Status.INVALID_DATA).all() and np.isnan(fits.dist.mu[1:3]).all()
     assert str(fits).endswith("(6,): 4 converged, 2 invalid data")

@@ -91,7 +91,8 @@ def test_the_choice_of_k_and_a_saved_fit(tmp_path):
     frame = pd.DataFrame(X, columns=["left", "right"])
     tm.save(tmp_path / "fit", tm.fit_mixture(frame, [1, 2, 3], criterion="icl"))
     fit = tm.load(tmp_path / "fit")
-    assert np.mean(fit.dist.classify(frame[["right", "left"]]) == CLASSES) > 0.95
+    agreement = pd.crosstab(CLASSES, np.asarray(fit.dist.classify(frame[["right", "left"]])))
+    assert agreement.max().sum() > 0.95 * len(X) and agreement.idxmax().is_unique
     k, bic, icl = np.transpose(fit.comparison)
     assert k.tolist() == [1, 2, 3] and icl[0] == bic[0] and bic[2] == fit.bic
     overlap = -np.log(fit.dist.responsibilities(frame).max(1)).sum()

@@ -96,6 +96,11 @@ def test_fits_and_what_takes_them(tmp_path):
     assert tm.to_scipy(fit).df == tm.to_chi_psi(fit)["chi"] == tm.to_numpyro(fit).law.mixing.dof
 
 
+def test_replace_keeps_the_names_of_groups():
+    posterior = tm.NormalGamma(0.0, 1.0, 2.0, 1.0).update(FRAME)
+    assert dataclasses.replace(posterior, kappa=3.0).columns == tuple(NAMES)
+
+
 def test_names_compile_nothing(caplog):
     density = jax.jit(lambda law, x: law.log_prob(x))
 

@@ -128,19 +128,14 @@ def test_factor_fits_are_not_beaten_by_random_starts():
 
 
 def test_chunks_give_the_answer_in_memory(tmp_path, capsys):
-    x, weights = draw(1100, 2), np.random.default_rng(0).uniform(0, 2, 1100)
-    x[700, 1] = np.nan
+    x, weights = draw(500, 3), np.random.default_rng(0).uniform(0, 2, 500)
+    x[300, 1] = np.nan
     np.save(tmp_path / "rows.npy", x)
     expected = tm.fit(x, "nig", weights=weights)
-    pairs = [
-        (x[:3], weights[:3]),
-        (x[:0], weights[:0]),
-        (x[3:500], weights[3:500]),
-        (x[500:1000], weights[500:1000]),
-        (x[1000:], weights[1000:]),
-    ]
+    spans = slice(3), slice(0), slice(3, 200), slice(200, 450), slice(450, None)
+    pairs = [(x[span], weights[span]) for span in spans]
     for chunks, extra in [
-        (tm.Chunks(np.load(tmp_path / "rows.npy", mmap_mode="r"), rows=400), weights),
+        (tm.Chunks(np.load(tmp_path / "rows.npy", mmap_mode="r"), rows=200), weights),
         (tm.Chunks(pairs), None),
         (tm.Chunks(lambda: iter(pairs)), None),
     ]:
@@ -151,7 +146,7 @@ def test_chunks_give_the_answer_in_memory(tmp_path, capsys):
 
 
 def test_bad_chunks():
-    x = draw(1100, 2)
+    x = draw(1100, 3)
     spoiled, once = x.copy(), iter([x[:400], x[400:800]])
     spoiled[905, 1] = np.inf
     for source, message in [

@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 from support import (
     assert_close,
     central_differences,
+    compiled_with_slopes,
     gh_log_density,
     normal_part,
     quad,
@@ -139,11 +140,11 @@ def test_tails_of_tiny_shapes(dtype, tolerance):
 
 
 def test_gradients_at_a_tiny_shape():
-    def log_sf(theta):
-        return tm.GH.variance_gamma(0.0, theta[0], 1.0, jnp.exp(theta[1])).log_sf(theta[2])
-
+    log_sf, gradient = compiled_with_slopes(
+        lambda theta: tm.GH.variance_gamma(0.0, theta[0], 1.0, jnp.exp(theta[1])).log_sf(theta[2])
+    )
     for theta in np.array([(0.3, -9.0, 0.1), (0.3, -4.0, -0.1), (-0.3, -4.0, -0.1)]):
-        assert_close(jax.grad(log_sf)(theta), central_differences(log_sf, theta, 1e-6), 1e-7)
+        assert_close(gradient(theta), central_differences(log_sf, theta, 1e-6), 1e-7)
 
 
 @pytest.mark.parametrize("law", [tm.GH.nig(0, 1, 1, 1), tm.InverseGaussian(1, 1)], ids=repr)
@@ -159,8 +160,9 @@ def test_ends(law):
 @pytest.mark.parametrize("method", ["log_cdf", "isf", "expected_shortfall"])
 def test_gradients_in_every_argument(method):
     """The last entry of theta is the argument. Rows include gamma = 0, x = mu and both edges."""
-    value = jax.jit(lambda theta: getattr(scalar_law(theta), method)(theta[6]))
-    gradient = jax.jit(jax.grad(value))
+    value, gradient = compiled_with_slopes(
+        lambda theta: getattr(scalar_law(theta), method)(theta[6])
+    )
     for theta in np.array([
         (0.1, 0.4, 1.3, -0.8, 1.1, 2.0, 0.02),
         (0.2, 0.0, 1.3, -2.5, 0.0, 5.0, 0.2),
@@ -292,6 +294,7 @@ def test_characteristic_function(gig):
 )
 def test_expected_shortfall_against_quadrature(theta):
     mu, gamma, dispersion, *gig = theta
+    mixing = scipy_mixing(*gig)
     law, tails = scalar_law(np.array(theta, float)), np.array([1e-4, 0.05, 0.5])
     for tail, at_risk, shortfall in zip(
         tails, law.value_at_risk(tails), law.expected_shortfall(tails), strict=True
@@ -302,9 +305,8 @@ def test_expected_shortfall_against_quadrature(theta):
             y = np.exp(t)
             scale = np.sqrt(dispersion * y)
             h = (x - mu - gamma * y) / scale
-            return (
-                scale * (h * stats.norm.cdf(h) + stats.norm.pdf(h)) * scipy_mixing(*gig).pdf(y) * y
-            )
+            normal = h * special.ndtr(h) + np.exp(-h * h / 2) / np.sqrt(2 * np.pi)
+            return scale * normal * mixing.pdf(y) * y
 
         total = quad(excess, -80, 0) + quad(excess, 0, 8) + quad(excess, 8, 60)
         assert_close(shortfall, at_risk + total / tail, 1e-9)

@@ -1,6 +1,5 @@
 """What a fit returns."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any, Protocol, Self
 
@@ -62,6 +61,8 @@ class Fit(eqx.Module):
     _fingerprint: Array  # statistics of the data, and below them their rounding; NaN if unknown
     _names: Names
     model: Description = eqx.field(static=True)
+
+    __getattribute__ = object.__getattribute__  # as in `Record`
 
     @property
     def batch_shape(self) -> Shape:
@@ -170,8 +171,8 @@ class Fit(eqx.Module):
         return self.dist
 
     def _with(self, **fields: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(fields)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **fields)
         return changed
 
     def _with_columns(self, columns: Labels | None) -> Self:

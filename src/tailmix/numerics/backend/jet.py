@@ -18,7 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from tailmix.numerics.backend.placement import on_any_mesh
-from tailmix.numerics.backend.platform import lower_by_target, with_target
+from tailmix.numerics.backend.platform import Target, lower_by_target, with_target
 from tailmix.numerics.backend.settings import in_default_settings
 
 Index = tuple[int, ...]
@@ -71,6 +71,15 @@ def with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..
         """Only here does an axis show that a `vmap` over sharded data has added."""
         return on_any_mesh(functools.partial(evaluate, **options))(*arguments)
 
+    @functools.cache
+    def traced_for(target: Target, *options: tuple[str, Any]) -> Callable[..., Sequence[Array]]:
+        """Jitted, so that programs which share a shape trace its rule once."""
+        return jax.jit(functools.partial(with_target(placed), target, **dict(options)))
+
+    @in_default_settings
+    def lowered(target: Target, *arguments: Array, **options: Any) -> Sequence[Array]:
+        return traced_for(target, *options.items())(*arguments)
+
     @in_default_settings
     def eagerly(*arguments: Array, **options: Any) -> Sequence[Array]:
         return jax.jit(primitive.bind, static_argnames=tuple(options))(*arguments, **options)
@@ -97,7 +106,7 @@ def with_jet(name: str, evaluate: Callable[..., Sequence[Array]]) -> Callable[..
 
     primitive.def_impl(eagerly)
     primitive.def_abstract_eval(abstractly)
-    lower_by_target(primitive, with_target(placed))
+    lower_by_target(primitive, lowered)
     ad.primitive_jvps[primitive] = jvp
     batching.fancy_primitive_batchers[primitive] = batch
     return bind

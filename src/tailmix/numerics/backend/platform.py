@@ -42,7 +42,7 @@ def lower_by_target(primitive: Primitive, function: Callable[..., Sequence[Array
 def with_target(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """For `lower_by_target`: the function, inside which `target()` answers.
 
-    Nothing that asks may be jitted for good, since JAX would keep its first answer.
+    What asks must be jitted anew for each target, since JAX would keep its first answer.
     """
 
     def call(found: Target, *arguments: Any, **parameters: Any) -> Tree:

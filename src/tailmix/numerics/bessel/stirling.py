@@ -1,5 +1,6 @@
 """The boundary z = 0 in closed form: the gamma function, measured from its integrand's peak."""
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from tailmix.numerics.backend.kernels import stored
-from tailmix.numerics.elementary import polynomial, small_exp_excess
+from tailmix.numerics.elementary import is_double, polynomial, small_exp_excess
 from tailmix.numerics.roots import with_slope
 
 _SHIFT = 10  # from which Stirling's series is exact to rounding
@@ -34,8 +35,17 @@ def gamma_width_about(v: Array, drift: Array) -> Array:
 
 def log_gamma_ratio(v: Array, step: Array | float) -> Array:
     """log Gamma(v + step) - log Gamma(v), without their cancellation for large v."""
-    widths = gamma_width(v + step) - gamma_width(v)
-    return widths + (v * jnp.log1p(step / v) - step) + step * jnp.log(v + step)
+    shift, series = (_SHIFT, _SERIES) if is_double(v) else (4, _SERIES[:4])
+
+    def parts(x: Array) -> tuple[Array, Array]:
+        """The recurrence from x up to x + shift, and Stirling's remainder there."""
+        inverse = 1 / (x + shift)
+        product = functools.reduce(jnp.multiply, ((x + j) * inverse for j in range(shift)))
+        return product, inverse * polynomial(series, inverse * inverse)
+
+    (low_product, low_rest), (high_product, high_rest) = parts(v), parts(v + step)
+    leading = ((v - 0.5) * jnp.log1p(step / (v + shift)) - step) + step * jnp.log(v + step + shift)
+    return leading + (high_rest - low_rest) + jnp.log(low_product / high_product)
 
 
 def log_factorial_near_zero(v: Array) -> Array:
