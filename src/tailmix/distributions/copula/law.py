@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.distributions.base.composite import Composite
 from tailmix.distributions.base.law import compiled, law_of, over_batch
+from tailmix.distributions.copula.base import Transformed
 from tailmix.distributions.copula.margins import CopulaLaw
-from tailmix.distributions.gh.box import DEFAULT_POINTS, probability_of_box
 from tailmix.distributions.gh.dispersion import structure
 from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.inputs.checks import Constraint, if_confidence_level
@@ -22,7 +21,7 @@ _level = Constraint("above 0 and at most 1/2", lambda x: (x > 0) & (x <= 0.5), i
 _POINTS_FOR_A_PAIR = 2**12
 
 
-class Copula(Composite):
+class Copula(Transformed):
     """The law of (F_1(X_1), ..., F_d(X_d)), where F_i is the cdf of X_i. Each margin is uniform.
 
     Args:
@@ -53,7 +52,7 @@ class Copula(Composite):
     def log_prob(self, x: Numbers) -> Array:
         self._check_events(x)
         inside = (x > 0) & (x < 1)
-        value = self._log_prob_at(self._centred()._margins().icdf(jnp.where(inside, x, 0.25)))
+        value = self._log_prob_at(self._quantiles(jnp.where(inside, x, 0.25)))
         return jnp.where(jnp.isnan(x).any(-1), jnp.nan, jnp.where(inside.all(-1), value, -jnp.inf))
 
     def _log_prob_at(self, quantiles: Array) -> Array:
@@ -65,33 +64,8 @@ class Copula(Composite):
         u = law._margins().cdf(law._draw(key, shape))
         return jnp.clip(u, smallest(u), 1 - epsilon(u) / 2)
 
-    def cdf(
-        self,
-        upper: Numbers,
-        *,
-        key: Array | None = None,
-        points: int = DEFAULT_POINTS,
-        error: bool = False,
-    ) -> Any:
-        """The joint distribution function, as `MultivariateGH.cdf` computes it.
-
-        Args:
-            upper: Shape (..., d), broadcast with the batch; or one level for all coordinates.
-            key: Randomises the points. The default is always the same one.
-            points: How many, a power of two. The error falls almost in proportion.
-            error: Whether to return an `Estimate`, with the standard error.
-
-        Returns:
-            The probability that every coordinate is at most its level.
-        """
-        quantiles = self._quantiles(upper)
-        return probability_of_box(self._centred(), None, quantiles, key, points, error)
-
-    @compiled
-    def _quantiles(self, upper: Numbers) -> Array:
-        upper = upper if upper.ndim else jnp.full(self.event_shape, upper)
-        self._check_events(upper, "upper")
-        return self._centred()._margins().icdf(jnp.clip(upper, 0, 1))
+    def _quantiles(self, x: Array) -> Array:
+        return self._centred()._margins().icdf(jnp.clip(x, 0, 1))
 
     def tail_dependence(self, level: Numbers, side: Literal["lower", "upper"] = "lower") -> Array:
         """The chance that one coordinate is in its tail, given that another is in its own.

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tailmix.distributions.base.composite import Composite
 from tailmix.distributions.base.law import compiled, law_of
 from tailmix.distributions.base.scalar import ScalarLaw
-from tailmix.distributions.gh.box import DEFAULT_POINTS, probability_of_box
+from tailmix.distributions.copula.base import Transformed
+from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.mixing.base import PointMass
 from tailmix.inputs.checks import broadcast_shape
 from tailmix.inputs.names import order_of
@@ -21,7 +21,7 @@ from tailmix.numerics.backend.shapes import Shape
 from tailmix.numerics.elementary import frozen, log_tail
 
 
-class CopulaLaw(Composite):
+class CopulaLaw(Transformed):
     """Scalar laws that a copula joins, as `Copula.with_margins` makes them.
 
     Args:
@@ -53,6 +53,9 @@ class CopulaLaw(Composite):
     def _leaf_ranks(self) -> list[int]:
         return [rank for law in (self.copula, *self.margins) for rank in law._leaf_ranks()]
 
+    def _centred(self) -> MultivariateGH:
+        return self.copula._centred()
+
     def _by_margin(self, function: Callable[..., Array], *arrays: Array) -> Array:
         """function(margin, a column of each array). Margins of one family share one call."""
         shape = jnp.broadcast_shapes(self.batch_shape, *(x.shape[:-1] for x in arrays))
@@ -75,7 +78,7 @@ class CopulaLaw(Composite):
         """The points at which the copula's own law has the tails that the margins have at x."""
         tail, upper = _smaller_tail(self._by_margin(lambda law, x: law._log_odds_at(x), x))
         inside = jnp.isfinite(tail)
-        value = self.copula._centred()._margins()._tail_quantile(jnp.where(inside, tail, -1), upper)
+        value = self._centred()._margins()._tail_quantile(jnp.where(inside, tail, -1), upper)
         return jnp.where(inside, value, jnp.where(upper, -1, 1) * frozen(tail))
 
     @compiled
@@ -90,38 +93,9 @@ class CopulaLaw(Composite):
         return jnp.where(finite.all(-1) | jnp.isnan(own), value, -jnp.inf)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        law = self.copula._centred()
+        law = self._centred()
         tails = _smaller_tail(law._margins()._log_odds_at(law._draw(key, shape)))
         return self._by_margin(lambda law, *tail: law._tail_quantile(*tail), *tails)
-
-    def cdf(
-        self,
-        upper: Numbers,
-        *,
-        key: Array | None = None,
-        points: int = DEFAULT_POINTS,
-        error: bool = False,
-    ) -> Any:
-        """The joint distribution function, as `MultivariateGH.cdf` computes it.
-
-        Args:
-            upper: Shape (..., d), broadcast with the batch; or one number for all coordinates.
-            key: Randomises the points. The default is always the same one.
-            points: How many, a power of two. The error falls almost in proportion.
-            error: Whether to return an `Estimate`, with the standard error.
-
-        Returns:
-            The probability that every coordinate is at most its limit.
-        """
-        return probability_of_box(
-            self.copula._centred(), None, self._limits(upper), key, points, error
-        )
-
-    @compiled
-    def _limits(self, upper: Numbers) -> Array:
-        upper = upper if upper.ndim else jnp.full(self.event_shape, upper)
-        self._check_events(upper, "upper")
-        return self._quantiles(upper)
 
     @compiled
     def mean(self) -> Array:

@@ -35,17 +35,10 @@ class Proposal(NamedTuple):
             knots = centre + width * sinh(first + (last - first) * shares)
             shifts, heights = target(knots)
             heights = jnp.maximum(jnp.nan_to_num(heights - jnp.nanmax(heights), nan=-np.inf), -300)
-            near = (
-                jnp.convolve(
-                    (heights > -_DEPTH).astype(knots.dtype), jnp.ones(3, knots.dtype), "same"
-                )
-                > 0
-            )
-            span = (
-                knots[heights.argmax()],
-                knots.min(where=near, initial=edge),
-                knots.max(where=near, initial=-edge),
-            )
+            high = jnp.pad(heights > -_DEPTH, 1)
+            near = high[:-2] | high[1:-1] | high[2:]
+            left, right = knots.min(where=near, initial=edge), knots.max(where=near, initial=-edge)
+            span = knots[heights.argmax()], left, right
             return span, Proposal(knots, heights, shifts)
 
         ends = jnp.minimum(1e3 * width, edge).astype(width.dtype)

@@ -18,8 +18,8 @@ from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.numerics.elementary import epsilon, frozen
 
 _INTERPOLATION_ERROR = 1e-8  # of a row's log density
-_NORMAL_CONCENTRATION = 300
-_SINGULAR_RATIO = 100  # of `skew_variance_ratio`
+# Beyond these, of `concentration` and `skew_variance_ratio`, no sample tells a fit from its limit.
+_NORMAL_CONCENTRATION, _SINGULAR_RATIO = 300, 100
 _SLOWNESS = 10  # by which the scaled gradient may understate the gain that remains
 
 
@@ -27,10 +27,8 @@ def standard_law(family: Family, point: Parameters, fixed: Fixed) -> Multivariat
     """The law with this copula whose dispersion is a correlation matrix."""
     law = cast(MultivariateGH, family.law_at(point, fixed))
     inverse = jax.lax.rsqrt(law._diagonal())
-    gamma, dispersion = (
-        law._mapped_gamma(lambda gamma: gamma * inverse),
-        law._stretched_dispersion(inverse),
-    )
+    gamma = law._mapped_gamma(lambda gamma: gamma * inverse)
+    dispersion = law._stretched_dispersion(inverse)
     return law._unchecked(jnp.zeros_like(law.mu), gamma, dispersion, law.mixing)
 
 
@@ -72,11 +70,11 @@ class CopulaModel(Model):
         singular = ratio > _SINGULAR_RATIO
         status = jnp.where(light, Status.NORMAL_LIMIT.code, Status.CONVERGED.code)
         status = jnp.where(singular, Status.SINGULAR_DISPERSION.code, status)
+        beyond_rounding = light & (concentration > epsilon(ratio) ** -0.4)
         return Diagnosis(
             if_converged=status,
             if_stalled=jnp.where(light | singular, status, Status.STALLED.code),
-            must_stop=light & (concentration > epsilon(ratio) ** -0.4)
-            | (ratio > 10 * _SINGULAR_RATIO),
+            must_stop=beyond_rounding | (ratio > 10 * _SINGULAR_RATIO),
             slowness=_SLOWNESS,
         )
 

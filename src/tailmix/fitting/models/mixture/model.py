@@ -19,8 +19,8 @@ from tailmix.numerics.linalg import matmul
 
 # A later start must lead by this many nats to be followed to its end.
 _MARGIN = 0.01
-# A component this much thinner than its fellows, as a log ratio, may be on its way to a collapse.
-_SUSPECT_THINNESS = 2.0
+# A search that stalls with a component this much thinner than its fellows was collapsing.
+_COLLAPSING_THINNESS = 3.5
 
 
 class MixturePoint(NamedTuple):
@@ -79,7 +79,7 @@ class MixtureModel(Model):
         status = jnp.where(starved, Status.SPIKE.code, worst(own.if_converged))
         limit = worst(jnp.where(own.if_stalled == Status.STALLED.code, 0, own.if_stalled))
         # Rounding can stall a collapse long before its end. A skewed limit has a large ratio.
-        thin = is_thin(points, each.weight / each.weight.sum())
+        thin = thinness(points, each.weight / each.weight.sum()) > _COLLAPSING_THINNESS
         thin &= jax.vmap(Parameters.skew_variance_ratio)(points) < 1
         limit = jnp.maximum(limit, jnp.maximum(status, worst(thin * Status.SPIKE.code)))
         return Diagnosis(
@@ -115,10 +115,10 @@ class MixtureModel(Model):
         return jnp.where(jnp.isnan(start.log_weights[0]), FINISHED, stage + 1), start
 
 
-def is_thin(components: Parameters, shares: Array) -> Array:
-    """For each component, whether it is far narrower than the others in some direction."""
+def thinness(components: Parameters, shares: Array) -> Array:
+    """For each component, the log of how much narrower than the others it is in some direction."""
     log_scale = components.whitening.log_scale
-    return (matmul(shares, log_scale) - log_scale).max(1) > _SUSPECT_THINNESS
+    return (matmul(shares, log_scale) - log_scale).max(1)
 
 
 def _e_step(rows: Rows, component: Component, candidates: Any, log_weights: Array) -> Sums:

@@ -18,7 +18,7 @@ from tailmix.fitting.models.gh.parameters import Fixed
 from tailmix.fitting.models.gh.problem import budget_of
 from tailmix.fitting.models.gh.profile import Profile
 from tailmix.fitting.models.mixture.components import Component, StudentComponent
-from tailmix.fitting.models.mixture.model import MixtureModel, MixturePoint, is_thin
+from tailmix.fitting.models.mixture.model import MixtureModel, MixturePoint, thinness
 from tailmix.fitting.models.mixture.starts import starting_point, subsample
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.elementary import asinh, epsilon, sinh
@@ -33,6 +33,8 @@ _FINALISTS = 4
 _UNSCREENED = np.array([0, 1, 4, 8])
 # Small data has more local maxima, and starts cost less there. They share this many cells.
 _CELLS_FOR_STARTS, _FEWEST_STARTS, _MOST_STARTS = 1.5e6, 32, 192
+# A component this much thinner than its fellows may be on its way to a collapse.
+_SUSPECT_THINNESS = 2.0
 # Screened fits this close, in nats and in every weight, are on their way to one maximum.
 _SAME_OBJECTIVE, _SAME_WEIGHT = 1.0, 0.01
 # Beyond this many rows, a finalist that is not soon ahead is given up.
@@ -77,13 +79,10 @@ def screen(
     budget = Budget(_SCREENING_TOLERANCE * unit, _SCREENING_STEPS)
 
     def briefly(number: Array) -> tuple[MixturePoint, Outcome]:
-        start = starting_point(
-            rows, profile, active, shape, jax.random.fold_in(key, number), number
-        )
+        start = starting_point(rows, profile, active, shape, key, number)
         model = MixtureModel(start, component, active, _fewest_rows(profile, how.rank))
-        return start, loop.result(
-            model, loop.run_in_lanes(model, rows, budget, loop.init(model), budget.max_steps)
-        )
+        state = loop.run_in_lanes(model, rows, budget, loop.init(model), budget.max_steps)
+        return start, loop.result(model, state)
 
     first, found = lax.map(briefly, jnp.arange(starts))
     value = jnp.where(is_usable(found.status), found.objective / unit, -jnp.inf)
@@ -104,7 +103,8 @@ def _finalists(points: MixturePoint, value: Array, active: Array) -> tuple[Array
     A collapse gains without bound, so suspects would take every place. They get only the last.
     """
     shares = jax.nn.softmax(points.log_weights, where=active)
-    suspect = (active & jax.vmap(is_thin)(points.components, shares)).any(1)
+    thin = jax.vmap(thinness)(points.components, shares) > _SUSPECT_THINNESS
+    suspect = (active & thin).any(1)
     shares = jnp.sort(shares, axis=1)
 
     def pick(left: Array, is_last: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tailmix.fitting.data.rows import Rows
@@ -54,21 +55,9 @@ def starting_point(
         sizes = members.sum(1, keepdims=True)
         return jnp.where(sizes > 0, matmul(members, values) / sizes, otherwise)
 
-    def seed(nearest: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        """For k-means, far rows are likelier. A component with known rows starts at one of them."""
-        place, uniform = inputs
-        odds = weights * jnp.where(is_k_means, nearest, nearest > 0)
-        odds = jnp.cumsum(
-            jnp.where((weights * (known == place)).any(), weights * (known == place), odds)
-        )
-        row = (odds[:-1] <= uniform * odds[-1]).sum()
-        apart = jnp.square(white - white[row]).sum(1)
-        return jnp.where(place == 0, apart, jnp.minimum(nearest, apart)), row
-
-    uniforms = jax.vmap(lambda place: jax.random.uniform(jax.random.fold_in(key, place)))(
-        places[:, 0]
+    seeds = _seeds(
+        white, weights, (known == places) * weights, is_k_means, jax.random.fold_in(key, number)
     )
-    seeds = lax.scan(seed, jnp.ones_like(weights), (places[:, 0], uniforms.astype(x.dtype)))[1]
     centres = lax.fori_loop(
         0,
         jnp.where(is_k_means, _LLOYD_STEPS, 0),
@@ -81,6 +70,23 @@ def starting_point(
     mu = profile.centre + means(members, x, x[seeds])
     components = jax.vmap(lambda mu: Parameters(mu, jnp.zeros_like(mu), metric, shape))(mu)
     return MixturePoint(jnp.zeros_like(mu[:, 0]), components)
+
+
+def _seeds(white: Array, weights: Array, labelled: Array, spread_out: Array, key: Array) -> Array:
+    """A row for each component: one of its own `labelled` rows, or else any that is not yet taken.
+
+    If they are to be `spread_out`, far rows are likelier, as in k-means++.
+    """
+
+    def seed(nearest: Array, place: Array) -> tuple[Array, Array]:
+        odds = weights * jnp.where(spread_out, nearest, nearest > 0)
+        bounds = jnp.cumsum(jnp.where(labelled[place].any(), labelled[place], odds))
+        uniform = jax.random.uniform(jax.random.fold_in(key, place), dtype=np.float32)
+        row = (bounds[:-1] <= uniform * bounds[-1]).sum()
+        apart = jnp.square(white - white[row]).sum(1)
+        return jnp.where(place == 0, apart, jnp.minimum(nearest, apart)), row
+
+    return lax.scan(seed, jnp.ones_like(weights), jnp.arange(len(labelled)))[1]
 
 
 def _by_column(profile: Profile) -> Whitening:
