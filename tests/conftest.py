@@ -26,6 +26,18 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 OPTIMISED = jax.make_user_context(False)  # keeps the two kinds of program apart in jit's caches
 
 
+# These share most of their compiled programs, so they run in one process.
+FITTING = "copula docs everyday_data examples fit fit_accuracy fit_transforms inference mixture"
+FITTING += " names plot regression scale storage"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        name = item.path.stem.removeprefix("test_")
+        item.add_marker(pytest.mark.xdist_group("fitting" if name in FITTING.split() else name))
+
+
 @pytest.fixture(autouse=True, scope="module")
 def release_compiled_programs():
     """Compiled kernels hold some of a process's 65,530 memory maps."""

@@ -26,14 +26,15 @@ report = {"log_likelihood": float(fit.log_likelihood), "mu": fit.dist.mu.tolist(
 if processes == 1:
     mesh = jax.make_mesh((4,), ("rows",))
     explicit = jax.device_put((x, weights), jax.NamedSharding(mesh, jax.P("rows")))
-    report["explicit"] = float(tm.fit(explicit[0], "nig", weights=explicit[1]).log_likelihood)
+    y, counts, z = jax.device_put(
+        tm.shard_rows(rows[:500, 0], covariates=rows[:500, 1:]), explicit[1].sharding
+    )
+    report["slopes"] = tm.fit(y, "t", weights=counts, covariates=z).coefficients.tolist()
     law = jax.device_get(fit.dist)
     mapped = jax.shard_map(law.log_prob, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
     densities = [law.log_prob(explicit[0]), jax.jit(mapped)(explicit[0])]
     with jax.set_mesh(mesh):
         densities.append(jax.vmap(law.log_prob)(tm.shard_rows(rows)[0]))
-    y, counts, z = tm.shard_rows(rows[:500, 0], covariates=rows[:500, 1:])
-    report["slopes"] = tm.fit(y, "t", weights=counts, covariates=z).coefficients.tolist()
     report["densities"] = [float(np.asarray(values) @ np.asarray(weights)) for values in densities]
     traced = jax.jit(lambda x, weights: tm.fit(x, "nig", weights=weights).log_likelihood)
     program = traced.lower(x, weights).compile()

@@ -34,7 +34,7 @@ def test_sharded_fit(processes, tmp_path):
         assert_close(report["mu"], expected.dist.mu, 1e-8)
     if processes == 1:
         assert_close(
-            [report["traced"], report["explicit"], *report["densities"]],
+            [report["traced"], *report["densities"]],
             expected.log_likelihood,
             1e-12,
         )
