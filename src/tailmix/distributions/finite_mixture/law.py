@@ -78,12 +78,17 @@ class Mixture(MixtureTails):
         return over_events(Mixture._log_prob, self, x, len(self.event_shape), one_kernel=False)
 
     def _log_densities(self, x: Array) -> Array:
-        """Of each component, along a new last axis."""
+        """Of each component, along a new first axis. That keeps the long axis of x contiguous."""
         self._check_events(x)
-        return self.components.log_prob(jnp.expand_dims(x, -1 - len(self.event_shape)))
+        rank = len(self.batch_shape)
+        added = range(1, 1 + max(x.ndim - len(self.event_shape) - rank, 0))
+        components = jax.tree.map(
+            lambda leaf: jnp.expand_dims(jnp.moveaxis(leaf, rank, 0), added), self.components
+        )
+        return components.log_prob(x)
 
     def _log_prob(self, x: Array) -> Array:
-        return self._log_average(self._log_densities(x))
+        return self._log_average(self._log_densities(x), axis=0)
 
     def responsibilities(self, x: Numbers) -> Array:
         """The probability that each event came from each component.
@@ -118,12 +123,12 @@ class Mixture(MixtureTails):
         def of_observed() -> Array:
             components = self.components.broadcast_to(self.weights.shape)
             density = functools.partial(log_density_of_observed, x=x.reshape(-1, self.dimension))
-            return lax.map(density, components).T.reshape(*x.shape[:-1], len(self.weights))
+            return lax.map(density, components).reshape(len(self.weights), *x.shape[:-1])
 
         if not self.event_shape:
             blank = jnp.isnan(x)
             whole = self._log_densities(jnp.where(blank, 1, x))
-            return self._by_bayes(jnp.where(blank[..., None], 0, whole))
+            return self._by_bayes(jnp.where(blank, 0, whole))
         if self.batch_shape:
             return self._posterior(x)
         whole = functools.partial(self._log_densities, x)
@@ -132,9 +137,8 @@ class Mixture(MixtureTails):
 
     def _by_bayes(self, log_densities: Array) -> Array:
         # An event on the pole of a component is that component's.
-        return jax.nn.softmax(
-            jnp.minimum(log_densities, largest(log_densities)) + self._log_weights()
-        )
+        finite = jnp.minimum(jnp.moveaxis(log_densities, 0, -1), largest(log_densities))
+        return jax.nn.softmax(finite + self._log_weights())
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         return mixture_draws(self, key, shape)

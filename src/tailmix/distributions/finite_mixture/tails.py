@@ -13,6 +13,7 @@ from tailmix.distributions.base.returns import Returns
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.gh.univariate import GH
 from tailmix.inputs.numbers import Numbers
+from tailmix.numerics.backend.kernels import stored
 from tailmix.numerics.elementary import asinh, frozen, largest, sinh
 from tailmix.numerics.line import line_rule
 from tailmix.numerics.roots import increasing_root, upper_normal_score
@@ -34,9 +35,13 @@ class MixtureTails(Composite, Returns):
         shares = self._shares()
         return jnp.where(shares == 0, -jnp.inf, jnp.log(jnp.where(shares == 0, 1, shares)))
 
-    def _log_average(self, log_values: Array) -> Array:
+    def _log_average(self, log_values: Array, axis: int = -1) -> Array:
+        """Over the components, which lie along this axis."""
         log_weights = self._log_weights()
-        return jax.nn.logsumexp(jnp.where(log_weights == -jnp.inf, 0, log_values) + log_weights, -1)
+        added = range(log_values.ndim - log_weights.ndim)
+        log_weights = jnp.moveaxis(jnp.expand_dims(log_weights, added), -1, axis)
+        terms = jnp.where(log_weights == -jnp.inf, 0, log_values) + log_weights
+        return jax.nn.logsumexp(stored(terms), axis)
 
     def _scalars(self) -> GH:
         if not isinstance(self.components, GH):
