@@ -1,6 +1,15 @@
 """Each operation through each interface, beside the fastest peer that does the same job.
 
 A cell is our time, and in brackets how many times faster that is than the peer.
+
+- Eager calls face jitted peers, except that at n = 1 they face SciPy if it does the job.
+- "vmap over laws" gives each point its own parameters. For `sample`, "vmap over data" is over keys.
+- "First call" is an eager one, with compilation.
+- For an operation without data, n counts laws.
+- A call that would take over 0.2 s is timed on fewer rows and scaled to n, for peers too. That
+  overstates the time of what has a fixed cost, such as the GH `icdf` and fits at 1e6.
+- `sf`, `log_cdf`, `log_sf`, `isf`, `value_at_risk`, `prob`, `mgf` and `log_kve` run the same code
+  as a row here. Conversions, saved files and plots are not timed.
 """
 
 import functools

@@ -35,7 +35,7 @@ def seconds_a_pass(x, fit=tm.fit, steps=(2, 8)):
     """The slope between two step budgets, which leaves out the first look at the data."""
     with warnings.catch_warnings(action="ignore"):
         short, long = (
-            best(lambda k=k: fit(x, tolerance=1e-300, max_steps=k), budget=1) for k in steps
+            best(lambda k=k: fit(x, tolerance=1e-30, max_steps=k), budget=1) for k in steps
         )
     return (long - short) / (steps[1] - steps[0])
 
