@@ -113,6 +113,15 @@ def test_options_may_be_numpy_scalars(tmp_path):
     assert_identical(tm.load(tmp_path / "fit"), fit)
 
 
+def test_version_2_fit(tmp_path):
+    tm.save(tmp_path / "fit.npz", fit := tm.fit(draw(300), "t"))
+    entries = dict(np.load(tmp_path / "fit.npz"))
+    manifest = json.loads(str(entries["manifest"])) | {"version": 2}
+    del manifest["value"]["fields"]["model"]["fields"]["covariates"]
+    np.savez(tmp_path / "old.npz", **entries | {"manifest": json.dumps(manifest)})
+    assert str(tm.load(tmp_path / "old.npz")) == str(fit)
+
+
 def test_newer_version(tmp_path):
     np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "tailmix", "version": 4}))
     with pytest.raises(ValueError, match=r"version 4.*Upgrade"):

@@ -1,12 +1,12 @@
 """What a copula shares with a copula that has other margins."""
 
 import abc
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.base.composite import Composite
+from tailmix.distributions.base.estimate import Estimate
 from tailmix.distributions.base.law import compiled
 from tailmix.distributions.gh.box import DEFAULT_POINTS, probability_of_box
 from tailmix.distributions.gh.multivariate import MultivariateGH
@@ -31,7 +31,7 @@ class Transformed(Composite):
         key: Array | None = None,
         points: int = DEFAULT_POINTS,
         error: bool = False,
-    ) -> Any:
+    ) -> Array | Estimate:
         """The joint distribution function, as `MultivariateGH.cdf` computes it.
 
         Args:

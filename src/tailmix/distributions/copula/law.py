@@ -1,6 +1,6 @@
 """The copula of a multivariate GH law."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -89,7 +89,8 @@ class Copula(Transformed):
             gamma = law._mapped_gamma(lambda gamma: sign * gamma)
             law = law._unchecked(law.mu, gamma, structure(law.dispersion).dense(), law.mixing)
             ends = law._margins().icdf(level)[pairs]
-            both = jax.vmap(law._selected)(pairs).cdf(ends, points=_POINTS_FOR_A_PAIR) / level
+            both = jax.vmap(law._selected)(pairs).cdf(ends, points=_POINTS_FOR_A_PAIR)
+            both = cast(Array, both) / level
             half = jnp.zeros((d, d), both.dtype).at[*pairs.T].set(both)
             return half + half.T + jnp.eye(d, dtype=both.dtype)
 

@@ -44,7 +44,9 @@ class Mixture(MixtureTails):
         1.0 [0 1]
     """
 
-    def __init__(self, weights: Numbers, components: Any) -> None:
+    def __init__(
+        self, weights: Numbers, components: NormalMixture | Sequence[NormalMixture]
+    ) -> None:
         if isinstance(components, list | tuple):
             components = _stacked(components)
         if not isinstance(components, NormalMixture) or not components.batch_shape:
@@ -225,7 +227,7 @@ def _most_probable(responsibilities: Array) -> Array:
     return jnp.where(jnp.isnan(responsibilities).any(-1), -1, responsibilities.argmax(-1))
 
 
-def _stacked(laws: Sequence[Any]) -> Any:
+def _stacked(laws: Sequence[Any]) -> NormalMixture:
     laws = [law_of(law) for law in laws]
     if not laws or not all(isinstance(law, NormalMixture) for law in laws):
         raise ValueError(f"components must be a batch of GH laws, got {laws!r}")

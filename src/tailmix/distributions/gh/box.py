@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +22,13 @@ DEFAULT_POINTS = 2**14
 
 
 def probability_of_box(
-    law: NormalMixture, low: Any, high: Any, key: Array | None, points: int, with_error: bool
-) -> Any:
+    law: NormalMixture,
+    low: Array | None,
+    high: Array,
+    key: Array | None,
+    points: int,
+    with_error: bool,
+) -> Array | Estimate:
     """`low` may be None, for a box without lower limits."""
     if (points := operator.index(points)) < REPLICATES or points & (points - 1):
         raise ValueError(f"points must be a power of two from {REPLICATES} up, got {points}")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tailmix.distributions.base.estimate import Estimate
 from tailmix.distributions.base.law import compiled
 from tailmix.distributions.gh.box import DEFAULT_POINTS, probability_of_box
 from tailmix.distributions.gh.dispersion import Dispersion, structure
@@ -141,7 +142,7 @@ class MultivariateGH(NormalMixture):
         key: Array | None = None,
         points: int = DEFAULT_POINTS,
         error: bool = False,
-    ) -> Any:
+    ) -> Array | Estimate:
         """The joint distribution function, by randomised quasi-Monte Carlo.
 
         It keeps its relative accuracy for rare events, and is differentiable.
@@ -170,7 +171,7 @@ class MultivariateGH(NormalMixture):
         key: Array | None = None,
         points: int = DEFAULT_POINTS,
         error: bool = False,
-    ) -> Any:
+    ) -> Array | Estimate:
         """The probability of a box, by the method of `cdf`.
 
         Args:
