@@ -85,10 +85,8 @@ def test_student_fit_and_its_errors_against_direct_maximisation():
         return -student_copula(U, *theta).sum()
 
     frame = pd.DataFrame(U, columns=["gold", "oil"])
-    fit, best = (
-        tm.fit_copula(frame),
-        optimize.minimize(loss, [0.5, 3], method="Nelder-Mead", tol=1e-8),
-    )
+    fit = tm.fit_copula(frame)
+    best = optimize.minimize(loss, [0.5, 3], method="Nelder-Mead", tol=1e-8)
     assert_close(fit.log_likelihood, -best.fun, 1e-7)
     assert fit.parameter_count == 2 and "gold" in str(fit)
     errors = tm.inference(fit, frame[["oil", "gold"]])

@@ -25,11 +25,9 @@ def scalar_law(theta):
 
 @pytest.mark.parametrize("second", [(0.6, 2.0, 1.2), (2.0, 3.0, 0.0), (-3.0, 0.0, 1.0)], ids=str)
 def test_hellinger_against_equation_17(second):
-    (mu1, gamma1, sigma1), (mu2, gamma2, sigma2), first = (
-        normal_part(3, 1),
-        normal_part(3, 2),
-        (-0.8, 1.1, 2.0),
-    )
+    mu1, gamma1, sigma1 = normal_part(3, 1)
+    mu2, gamma2, sigma2 = normal_part(3, 2)
+    first = (-0.8, 1.1, 2.0)
     mean, d_mu, d_gamma = (sigma1 + sigma2) / 2, mu1 - mu2, gamma1 - gamma2
     inverse, (p, a, b) = np.linalg.inv(mean), np.add(first, second) / 2
     log_affinity = (

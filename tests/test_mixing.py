@@ -65,10 +65,8 @@ def test_argmax_on_random_laws():
 def test_argmax_finds_boundaries_exactly():
     # No GIG law has this much E[1 / Y] beside the other two, so the maximum is the gamma law.
     eta = tm.Gamma(3.0, 2.0).expectation() * np.array([1, 1.5, 1])
-    gamma, mirrored = (
-        tm.GIG.from_expectation(eta),
-        tm.GIG.from_expectation(eta[np.array([0, 2, 1])] * np.array([-1, 1, 1])),
-    )
+    gamma = tm.GIG.from_expectation(eta)
+    mirrored = tm.GIG.from_expectation(eta[np.array([0, 2, 1])] * np.array([-1, 1, 1]))
     assert gamma.b == 0 and mirrored.a == 0
     assert_close([gamma.p, gamma.a, mirrored.p, mirrored.b], [3, 4, -3, 4], 1e-12)
     assert tm.GIG.from_expectation(tm.Gamma(0.4, 1.0).expectation()).b == 0

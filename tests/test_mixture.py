@@ -114,10 +114,8 @@ def test_skewed_components_report_their_likelihood(family):
 
 
 def test_known_labels_and_missing_cells_under_jit():
-    x, labels = (
-        X[CLASSES < 2],
-        np.where(np.arange((CLASSES < 2).sum()) < 30, 1 - CLASSES[CLASSES < 2], -1),
-    )
+    x, classes = X[CLASSES < 2], CLASSES[CLASSES < 2]
+    labels = np.where(np.arange(len(x)) < 30, 1 - classes, -1)
     x[::6, 1] = np.nan
     fit = jax.jit(lambda x: tm.fit_mixture(x, 2, "normal", labels=labels, starts=4))(x)
     mu, sigma = np.asarray(fit.dist.components.mu), np.asarray(fit.dist.components.dispersion)

@@ -203,10 +203,8 @@ def test_float32():
     for tail, inverse in ("cdf", "icdf"), ("sf", "isf"):
         with jax.enable_x64(False):
             x = getattr(scalar_law(theta), inverse)(q)
-            few, many = (
-                getattr(scalar_law(theta), tail)(x),
-                getattr(scalar_law(theta), tail)(np.tile(x, 50)),
-            )
+            few = getattr(scalar_law(theta), tail)(x)
+            many = getattr(scalar_law(theta), tail)(np.tile(x, 50))
         truth = getattr(exact, tail)(np.float64(x))
         assert x.dtype == few.dtype == np.float32
         assert_close(np.array([q + 0 * few, few, many[:, :10]]), truth, 1e-4, floor=0)

@@ -75,10 +75,8 @@ def densities():
 
 
 def fits():
-    kind, x = (
-        jnp.result_type(float),
-        jnp.asarray(rng.normal(size=(N, 10)) * rng.wald(1, 1, (N, 1)) ** 0.5),
-    )
+    kind = jnp.result_type(float)
+    x = jnp.asarray(rng.normal(size=(N, 10)) * rng.wald(1, 1, (N, 1)) ** 0.5)
     first, ours = once(tm.fit, x), seconds_a_pass(x)
     row(
         "an EM pass, 10 columns",
@@ -90,10 +88,8 @@ def fits():
     )
     returns = np.diff(np.log([data.load()["Adj Close"] for data in (sp500, nasdaq)])).T
     starts = np.linspace(0, len(returns) - 500, max(N // 10**4, 20)).astype(int)
-    windows, rolling = (
-        jnp.asarray(returns[starts[:, None] + np.arange(500)]),
-        jax.jit(jax.vmap(tm.fit)),
-    )
+    windows = jnp.asarray(returns[starts[:, None] + np.arange(500)])
+    rolling = jax.jit(jax.vmap(tm.fit))
     name = f"{len(starts):,} rolling fits of 500 x 2 real returns"
     row(name, kind, duration(once(rolling, windows)), duration(best(rolling, windows)), "", "")
     row(

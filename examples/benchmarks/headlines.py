@@ -48,10 +48,8 @@ def kernel():
 def densities():
     x = rng.standard_t(5, N)
     compare("`GH.log_prob`, 1e5", jitted(tm.GH.log_prob, LAW, x), SciPy=best(PEER.logpdf, x))
-    x, (mu, gamma, sigma) = (
-        rng.standard_t(5, (N, 10)),
-        (jnp.zeros(10), jnp.full(10, 0.1), jnp.eye(10) + 0.3),
-    )
+    x = rng.standard_t(5, (N, 10))
+    mu, gamma, sigma = jnp.zeros(10), jnp.full(10, 0.1), jnp.eye(10) + 0.3
     theirs = normix.GeneralizedHyperbolic.from_classical(
         mu=mu, gamma=gamma, sigma=sigma, p=-1.3, a=1.0, b=2.0
     )

@@ -82,10 +82,8 @@ def joint_probabilities():
     """SciPy gets points until its spread over seeds is ours, or until that would take seconds."""
     for d, limit in (5, 0.5), (10, -1.0), (10, -8.0):
         sigma, upper = np.corrcoef(returns(4 * d, d).T), limit + rng.uniform(-0.5, 0.5, d)
-        law, peer = (
-            tm.MultivariateGH.student_t(np.zeros(d), sigma, 4.0),
-            stats.multivariate_t(shape=sigma, df=4),
-        )
+        law = tm.MultivariateGH.student_t(np.zeros(d), sigma, 4.0)
+        peer = stats.multivariate_t(shape=sigma, df=4)
         first = once(law.cdf, upper)
         ours = [law.cdf(upper, key=jax.random.key(seed)) for seed in range(12)]
         points, spread = 500, np.inf

@@ -72,10 +72,8 @@ class GHListing(NamedTuple):
 
     def values_at(self, model: GHModel, point: Parameters) -> Array:
         fields = self.fields_at(model, point)
-        law, slopes = (
-            fields["dist"],
-            [fields["coefficients"].ravel()] if "_origin" in fields else [],
-        )
+        law = fields["dist"]
+        slopes = [fields["coefficients"].ravel()] if "_origin" in fields else []
         full = self.family.factors is None and not self.family.scalar
         dispersion = structure(law.dispersion).dense()[self._entries()] if full else law._diagonal()
         mixing = () if self.family.is_normal else law.mixing._gig()

@@ -29,10 +29,8 @@ def log_interval_probability(law: Tails, low: Array, high: Array) -> Array:
     could_cancel = (log_ratio > -_NARROW) & jnp.isfinite(high - low)
     difference = inner + log_complement(jnp.minimum(log_ratio, -epsilon(inner) / 2))
 
-    start, width = (
-        jnp.where(could_cancel, low, law._support()[1]),
-        jnp.where(could_cancel, high - low, 0),
-    )
+    start = jnp.where(could_cancel, low, law._support()[1])
+    width = jnp.where(could_cancel, high - low, 0)
     integral, smooth = _by_quadrature(law, start, width)
     clear = jnp.abs(start + width / 2 - origin) > _CLEARANCE * width
     value = jnp.where(could_cancel & (clear | smooth), integral, difference)

@@ -84,10 +84,8 @@ class CopulaLaw(Transformed):
     @compiled
     def log_prob(self, x: Numbers) -> Array:
         self._check_events(x)
-        own, quantiles = (
-            self._by_margin(lambda law, x: law.log_prob(x), x).sum(-1),
-            self._quantiles(x),
-        )
+        own = self._by_margin(lambda law, x: law.log_prob(x), x).sum(-1)
+        quantiles = self._quantiles(x)
         finite = jnp.isfinite(quantiles)
         value = own + self.copula._log_prob_at(jnp.where(finite, quantiles, 1))
         return jnp.where(finite.all(-1) | jnp.isnan(own), value, -jnp.inf)

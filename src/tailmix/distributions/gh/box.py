@@ -59,10 +59,8 @@ def _estimate(
         else:
             c, mixing = peak(*own.mixing._gig()), own._gig_mixing()._of_log()
         *low, high = (end - own.mu for end in box[1:])
-        dispersion, seed = (
-            c * structure(own.dispersion).dense(),
-            jax.random.key(0) if key is None else key,
-        )
+        dispersion = c * structure(own.dispersion).dense()
+        seed = jax.random.key(0) if key is None else key
         return box_probability(
             mixing, c * own.gamma, dispersion, low[0] if low else None, high, seed, points
         )

@@ -270,10 +270,8 @@ class LowRank(Dispersion):
     variances: Array
 
     def __init__(self, loadings: Numbers, variances: Numbers) -> None:
-        self.loadings, self.variances = (
-            finite(loadings, "loadings"),
-            positive(variances, "variances"),
-        )
+        self.loadings = finite(loadings, "loadings")
+        self.variances = positive(variances, "variances")
         shapes = self.loadings.shape, self.variances.shape
         if self.loadings.ndim < 2 or shapes[0][-2:-1] != shapes[1][-1:]:
             raise ValueError(f"loadings and variances need shapes (..., d, k), (..., d): {shapes}")

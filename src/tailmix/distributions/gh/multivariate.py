@@ -387,10 +387,8 @@ def _vectors(value: Numbers, name: str, d: int) -> Array:
 
 def _matched_matrix(names: Names, matrix: Numbers) -> Any:
     """A square matrix with its columns, and any named rows, in the order of the names."""
-    rows, array = (
-        row_labels(matrix) or coordinate_labels(matrix),
-        matched(names, matrix, "dispersion"),
-    )
+    rows = row_labels(matrix) or coordinate_labels(matrix)
+    array = matched(names, matrix, "dispersion")
     if rows is None or are_positions(rows) or np.ndim(array) != 2 or len(rows) != len(array):
         return array
     return matched(names, dict(zip(rows, array, strict=True)), "the rows of dispersion").T

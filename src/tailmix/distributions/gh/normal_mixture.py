@@ -454,10 +454,8 @@ class NormalMixture(Law):
         """
         n = positive(n, "n")
         broadcast_shape(n=n.shape, law=self.batch_shape)
-        mu, gamma = (
-            self.mu * self._per_event(n),
-            self._mapped_gamma(lambda x: x * self._per_event(n)),
-        )
+        mu = self.mu * self._per_event(n)
+        gamma = self._mapped_gamma(lambda x: x * self._per_event(n))
         law = self._unchecked(mu, gamma, self._scaled_dispersion(n), self.mixing._average_of(n))
         return law._with_names(self._column_names)
 

@@ -97,10 +97,8 @@ def _two_passes(x: Numbers, weights: Array | None) -> SampleMoments:
     rough = frozen(weighted(x).sum(-1) / divisor)
     deviation = x - rough[..., None]
     # The second pass also measures the rounding of the first.
-    error, squares = (
-        weighted(deviation).sum(-1) / divisor,
-        (weighted(deviation) * deviation).sum(-1),
-    )
+    error = weighted(deviation).sum(-1) / divisor
+    squares = (weighted(deviation) * deviation).sum(-1)
     corrected = squares - count * error * error
     no_spread = corrected <= 64 * epsilon(x) * squares
     return SampleMoments(

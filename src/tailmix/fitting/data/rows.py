@@ -77,10 +77,8 @@ class Rows(eqx.Module):
                 runs = leaf.reshape(self.shards, length, *leaf.shape[1:])
                 return lax.collapse(lax.dynamic_slice_in_dim(runs, start, size, axis=1), 0, 2)
 
-            rows, fresh = (
-                jax.tree.map(part, self),
-                jnp.tile(jnp.arange(size) >= repeated, self.shards),
-            )
+            rows = jax.tree.map(part, self)
+            fresh = jnp.tile(jnp.arange(size) >= repeated, self.shards)
             return term(rows.replace(weights=jnp.where(fresh, rows.weights, 0)), *arguments)
 
         def accumulate(sums: tuple[Tree, Tree], place: Any) -> tuple[Any, None]:

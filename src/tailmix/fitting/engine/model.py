@@ -63,10 +63,8 @@ class Outcome(NamedTuple):
 
 def blank_if_invalid(outcome: Outcome) -> Outcome:
     """With NaN for the point and the likelihood, if the status is INVALID_DATA."""
-    invalid, values = (
-        outcome.status == Status.INVALID_DATA.code,
-        (outcome.point, outcome.log_likelihood),
-    )
+    invalid = outcome.status == Status.INVALID_DATA.code
+    values = (outcome.point, outcome.log_likelihood)
     point, log_likelihood = jax.tree.map(lambda x: jnp.where(invalid, jnp.nan, x), values)
     return outcome._replace(point=point, log_likelihood=log_likelihood)
 

@@ -58,10 +58,8 @@ def gig_argmax(targets: Targets, order: Array, edge: Array) -> tuple[Array, Arra
     # A mean that is infinite, or not in use, must not reach a derivative.
     has_lower = (targets.lower_gap != jnp.inf) & (edge <= 0)
     has_upper = (targets.upper_gap != jnp.inf) & (edge >= 0)
-    up, down = (
-        jnp.where(has_upper, targets.upper_gap, 1),
-        jnp.where(has_lower, targets.lower_gap, 1),
-    )
+    up = jnp.where(has_upper, targets.upper_gap, 1)
+    down = jnp.where(has_lower, targets.lower_gap, 1)
     both = has_lower & has_upper
     mirror = jnp.where(both, jnp.where(free, down < up, order < 0), has_lower)
     gap, total = jnp.where(mirror, down, up), jnp.where(both, up + down, 1)
@@ -102,10 +100,8 @@ def inverse_gaussian_argmax(
     targets: Targets, order: Array, edge: Array
 ) -> tuple[Array, Array, Array]:
     """`gig_argmax` in closed form, where the order is known to be -1/2."""
-    mean, total = (
-        jnp.exp(targets.mean_log + targets.upper_gap),
-        targets.upper_gap + targets.lower_gap,
-    )
+    mean = jnp.exp(targets.mean_log + targets.upper_gap)
+    total = targets.upper_gap + targets.lower_gap
     omega = jnp.where(total > 0, 1 / jnp.expm1(total), jnp.nan)
     return order, omega / mean, omega * mean
 

@@ -40,10 +40,8 @@ class Restarts(NamedTuple):
     ) -> tuple[Array, Parameters]:
         """Whether there is a start of this number for a factor model, and that start."""
         assert self.loadings is not None
-        frame, unit = (
-            cast(FactorWhitening, best.whitening),
-            self.loadings[index % len(self.loadings)],
-        )
+        frame = cast(FactorWhitening, best.whitening)
+        unit = self.loadings[index % len(self.loadings)]
         scale = jnp.sqrt(frame.dispersion().diagonal())
         log_noise = jnp.log(scale) + jnp.log1p(-jnp.square(unit).sum(1)) / 2
         shape = jnp.where(best.concentration() < _MOST_CONCENTRATION, best.shape, self.usual_shape)

@@ -63,10 +63,8 @@ class Component(eqx.Module):
 
     def evaluate(self, candidate: Candidate, sums: tuple) -> Evaluation:
         found = self._alone(candidate).evaluate(candidate.point, (candidate, sums[0]))
-        held, (status, stalled, must_stop, _, least_gain) = (
-            self._within(_HELD, candidate.gig),
-            found.diagnosis,
-        )
+        held = self._within(_HELD, candidate.gig)
+        status, stalled, must_stop, _, least_gain = found.diagnosis
         on_a_ridge = stalled == Status.SINGULAR_DISPERSION.code
         status = jnp.maximum(status, jnp.where(on_a_ridge, stalled, held * Status.CUSP.code))
         ridge_gain = jnp.maximum(
