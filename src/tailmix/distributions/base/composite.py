@@ -1,17 +1,15 @@
 """A law that is built around another, and has its coordinates and their names."""
 
-from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
-from tailmix.distributions.base.law import Law
+from tailmix.distributions.base.named import NamedCoordinates
 from tailmix.distributions.base.record import Record
-from tailmix.inputs.frames import Labels
-from tailmix.inputs.names import Names, checked_labels
+from tailmix.inputs.names import Names
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.shapes import Shape
 
 
-class Composite(Law):
+class Composite(NamedCoordinates):
     """A law with the coordinates of one that it holds."""
 
     _inner_field: ClassVar[str]
@@ -28,22 +26,6 @@ class Composite(Law):
     def dimension(self) -> int:
         """The number of coordinates; 1 for a scalar law."""
         return self._inner.dimension
-
-    @property
-    def columns(self) -> Labels | None:
-        """The names of the coordinates, if they have any."""
-        return self._column_names.value
-
-    def with_columns(self, columns: Iterable[Any] | None) -> Self:
-        """The same law with other names. A scalar law keeps none.
-
-        Args:
-            columns: One name for each coordinate, in order; or None, to match input by position.
-
-        Returns:
-            A law that matches frames, Series and dicts to these names.
-        """
-        return self._with_names(Names(checked_labels(columns, self.dimension)))
 
     @property
     def _column_names(self) -> Names:

@@ -1,7 +1,7 @@
 """The generalized hyperbolic law of a vector."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,6 +11,7 @@ from jax import Array
 
 from tailmix.distributions.base.estimate import Estimate
 from tailmix.distributions.base.law import compiled
+from tailmix.distributions.base.named import NamedCoordinates
 from tailmix.distributions.gh.box import DEFAULT_POINTS, probability_of_box
 from tailmix.distributions.gh.dispersion import Dispersion, structure
 from tailmix.distributions.gh.joint import JointGH
@@ -18,12 +19,10 @@ from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.gh.univariate import GH
 from tailmix.distributions.mixing.base import Mixing
 from tailmix.inputs.checks import finite, positive_definite, require
-from tailmix.inputs.frames import Labels
 from tailmix.inputs.names import (
     UNNAMED,
     Names,
     are_positions,
-    checked_labels,
     coordinate_labels,
     matched,
     order_of,
@@ -39,7 +38,7 @@ from tailmix.numerics.linalg import diagonal, matvec, outer
 Indices = int | str | Sequence[int] | Sequence[str]
 
 
-class MultivariateGH(NormalMixture):
+class MultivariateGH(NormalMixture, NamedCoordinates):
     """X = mu + gamma Y + sqrt(Y) L Z, with L L' = dispersion. Events lie along the last axis.
 
     A law that is fitted to named columns, or built from named parameters, keeps the names as
@@ -72,22 +71,6 @@ class MultivariateGH(NormalMixture):
     @classmethod
     def _unchecked(cls, *values: Any, names: Names = UNNAMED) -> Self:
         return super()._unchecked(*values, names)
-
-    @property
-    def columns(self) -> Labels | None:
-        """The names of the coordinates, if they have any."""
-        return self._names.value
-
-    def with_columns(self, columns: Iterable[Any] | None) -> Self:
-        """The same law with other names.
-
-        Args:
-            columns: One name for each coordinate, in order; or None, to match input by position.
-
-        Returns:
-            A law that matches frames, Series and dicts to these names.
-        """
-        return self._with_names(Names(checked_labels(columns, self.dimension)))
 
     def _read(self, value: Numbers, name: str) -> Any:
         return matched(self._names, value, name)
