@@ -75,11 +75,24 @@ def test_boundary_parameters_are_marked():
     assert 0 < error < 1
 
 
+def two_factors(seed):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(500, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(500, 6))
+
+
 def test_factor_fits_have_standard_errors():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(500, 6))
+    x = two_factors(1)
     result = tm.inference(tm.fit(x, "normal", factors=2), x)
-    assert_close(result.standard_errors[-6:], x.var(0) / 250**0.5, 0.02, floor=0)
+    assert_close(result.standard_errors[-6:], x.var(0) / 250**0.5, 0.002, floor=0)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 8])
+def test_a_column_that_factors_explain_in_full_has_none(seed):
+    with pytest.warns(tm.FitWarning, match="explain some column in full"):
+        fit = tm.fit(x := two_factors(seed), "normal", factors=2)
+    assert fit.usable and (fit.dist.dispersion.variances / x.var(0)).min() < 1e-4
+    with pytest.raises(ValueError, match="singular dispersion"):
+        tm.inference(fit, x)
 
 
 def test_refusals():

@@ -98,14 +98,15 @@ def _model_at(
     law, trend = jax.tree.map(lambda leaf: leaf.astype(rows.x.dtype), (law, trend))
     point, fixed = family.locate(law)
     fixed, log_scale = fixed.held_on_boundary(point), point.whitening.log_scale
+    mixing_type = family.formulas[0]
     if trend is None or (z := rows.covariates) is None:
-        return GHModel(point, fixed, log_scale)
+        return GHModel(point, fixed, log_scale, mixing_type=mixing_type)
     mu, coefficients, scaling = trend
     slopes = coefficients.reshape(-1, family.d) * scaling.unit[:, None]
     squares = matmul(z.T * (rows.weights / rows.weights.sum()), z)
     design = Design(scaling, invert_lower(cholesky(squares)))
     point = point._replace(mu=mu.reshape(family.d), slopes=slopes)
-    return RegressionModel(point, fixed, log_scale, design=design)
+    return RegressionModel(point, fixed, log_scale, mixing_type=mixing_type, design=design)
 
 
 @functools.partial(jit_on_any_mesh, static=1)

@@ -172,7 +172,8 @@ def _usable_rows(state: OnlineState, x: Array, weights: Array) -> tuple[Array, A
 def _step(state: OnlineState, x: Array, weights: Array, gaps: Gaps) -> OnlineState:
     point, fixed, d = state._point, state._fixed, len(state._origin)
     x, weights, skipped = _usable_rows(state, x, weights)
-    sums = Rows(x, weights, gaps).total(e_step, Candidate.at(point, fixed))
+    mixing_type, argmax = state._family.formulas
+    sums = Rows(x, weights, gaps).total(e_step, Candidate.at(point, fixed, mixing_type))
     weight = jnp.where(sums.weight == 0, 1, sums.weight)
     seen = state.observations + weight
     # EM moves slowly in the tail parameters, so a plain mean of all rows would leave them near
@@ -185,9 +186,7 @@ def _step(state: OnlineState, x: Array, weights: Array, gaps: Gaps) -> OnlineSta
     old = expectation_blocks(mixing, 0 * skew, skew, jnp.eye(d, dtype=skew.dtype))
     change = jax.tree.map(lambda x, total: share * (total / weight - x), old, sums.statistics)
     log_y, inv_y, y = mixing = accelerated_mixing(mixing, change.mixing(), point, fixed)
-    new, unit = m_step(
-        point, jax.tree.map(jnp.add, old, change), fixed, mixing, state._family.argmax
-    )
+    new, unit = m_step(point, jax.tree.map(jnp.add, old, change), fixed, mixing, argmax)
 
     origin, rest = compensated.add((state._origin, 0 * new.mu), new.mu)
     recent = jnp.where(state.forgetting < 1, 1, jnp.minimum(3 * weight / seen, 1))

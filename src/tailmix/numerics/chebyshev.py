@@ -15,12 +15,13 @@ from jax import Array, lax
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from tailmix.numerics.backend.platform import target
-from tailmix.numerics.backend.shapes import nominal_size
+from tailmix.numerics.backend.shapes import Shape, nominal_size
 from tailmix.numerics.elementary import is_double
 from tailmix.numerics.linalg import matmul
 
 # Look-ups are most of the cost, so with many points each panel is cut into cells of fewer terms.
-_POINTS_FOR_CELLS, _CELLS = 16_384, 64
+# From this many points up: so many cells, and their terms in float64 and in float32.
+_CELLS = (16_384, 64, 6, 3), (1500, 16, 8, 4)
 
 
 class Grid(NamedTuple):
@@ -60,8 +61,7 @@ class Grid(NamedTuple):
     def interpolate(self, samples: Array, t: Array) -> Array:
         """The value at t, which must not be NaN, of the function sampled at `knots`."""
         batch = samples.shape[:-1]
-        many = nominal_size(batch, t.shape) >= _POINTS_FOR_CELLS * nominal_size(batch)
-        cells, terms = (_CELLS, 6 if is_double(t) else 3) if many else (1, self.terms)
+        cells, terms = self._cells_and_terms(batch, t)
         # Without the barrier XLA computes these entries again for every point that reads them.
         coefficients = lax.optimization_barrier(self._coefficients(samples, cells, terms))
         cell, tables = self._cell(t, cells), lax.iota(np.int32, math.prod(batch)).reshape(batch)
@@ -76,6 +76,12 @@ class Grid(NamedTuple):
         for term in range(terms - 2, 0, -1):  # Clenshaw's recurrence
             later, latest = latest, doubled * latest + (look_up(term) - later)
         return doubled / 2 * latest + (look_up(0) - later)
+
+    def _cells_and_terms(self, batch: Shape, t: Array) -> tuple[int, int]:
+        for points, cells, double_terms, single_terms in _CELLS:
+            if nominal_size(batch, t.shape) >= points * nominal_size(batch):
+                return cells, double_terms if is_double(t) else single_terms
+        return 1, self.terms
 
     def _cell(self, t: Array, cells: int) -> Array:
         return jnp.clip(jnp.floor(t * cells), -self.reach * cells, self.reach * cells - 1)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from tailmix.fitting.engine import search
 from tailmix.fitting.engine.model import FINISHED, FIRST_STAGE, Data, Model, Outcome, Point
 from tailmix.fitting.engine.status import Status, is_usable
-from tailmix.numerics.backend.kernels import scalars_together
+from tailmix.numerics.backend.kernels import scalars_together, together
 from tailmix.numerics.backend.lanes import while_in_lanes
 from tailmix.numerics.backend.trees import choose
 
@@ -163,7 +163,7 @@ def _advance(model: Model, budget: Budget, state: State, point: Point, sums: Any
             history=state.history.at[state.steps - 1].set(best.objective, mode="drop")
         )
     state = choose(ended, _next_stage(model, state._replace(best=best), spent), state)
-    return scalars_together(state)
+    return together(state)
 
 
 def _next_stage(model: Model, state: State, spent: Array) -> State:

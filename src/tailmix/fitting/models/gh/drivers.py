@@ -25,6 +25,7 @@ from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.options import Options
 from tailmix.fitting.models.gh.problem import Problem, check_problem, differentiable, pose, to_fit
 from tailmix.numerics.backend.blocks import anywhere
+from tailmix.numerics.backend.kernels import together
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.tracing import require_concrete
 from tailmix.numerics.elementary import epsilon, frozen
@@ -48,8 +49,9 @@ def fit_traced(rows: Rows, options: Options, request: Request) -> Fit:
     family, gauge, history_length = request
     constant_rows, constant_options = frozen((rows, options))
     problem, state = _begin(constant_rows, constant_options, family.factors, history_length)
-    problem = problem._replace(model=dataclasses.replace(problem.model, argmax=family.argmax))
-    model, budget = problem.model, problem.budget
+    mixing_type, argmax = family.formulas
+    model = dataclasses.replace(problem.model, mixing_type=mixing_type, argmax=argmax)
+    problem, budget = problem._replace(model=model), problem.budget
     state = loop.run_in_lanes(model, constant_rows, budget, state, budget.max_steps)
     outcome, suspect = _outcome_of(model, state)
     if family.has_one_sided_limit:
@@ -107,7 +109,7 @@ def _begin(
     data: Data, options: Options, factors: int | None, history_length: int | None
 ) -> tuple[Problem, loop.State]:
     problem = pose(data, options, factors)
-    return problem, loop.init(problem.model, history_length)
+    return together((problem, loop.init(problem.model, history_length)))
 
 
 def _try_one_sided(

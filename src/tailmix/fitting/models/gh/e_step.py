@@ -10,14 +10,14 @@ from jax import Array
 from tailmix.distributions.gh.coordinates import Blocks
 from tailmix.distributions.gh.density import Prior, Triple, marginalise
 from tailmix.distributions.gh.missing import Observed, observed_parts
+from tailmix.distributions.mixing.gig import GIG, GIGFamily
 from tailmix.fitting.data.rows import Gaps, Rows
 from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.whitening import FullWhitening
-from tailmix.numerics.backend.jet import Jet
 from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.short_axes import squared_norm
 from tailmix.numerics.backend.trees import choose
-from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG, width_jet
+from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG
 from tailmix.numerics.linalg import matmul
 
 
@@ -27,17 +27,16 @@ class Candidate(NamedTuple):
     point: Parameters
     fixed: Fixed
     gig: Triple
-    cumulants: Jet
+    log_width: Array
+    width_slopes: Triple  # in (p, a, b)
 
     @staticmethod
-    @jax.jit
-    def at(point: Parameters, fixed: Fixed) -> "Candidate":
-        gig = scalars_together(fixed.gig(point.shape))
-        return Candidate(point, fixed, gig, scalars_together(width_jet(*gig, degree=1)))
-
-    @property
-    def log_width(self) -> Array:
-        return self.cumulants[0, 0, 0]
+    @jax.jit(static_argnums=2)
+    def at(point: Parameters, fixed: Fixed, kind: type[GIGFamily] = GIG) -> "Candidate":
+        """A special `kind` of mixing law has a closed form, which saves compiling a quadrature."""
+        gig = fixed.gig(point.shape)
+        width = jax.value_and_grad(lambda gig: kind._from_gig(*gig)._log_width())
+        return Candidate(point, fixed, gig, *scalars_together(width(gig)))
 
 
 class Sums(NamedTuple):

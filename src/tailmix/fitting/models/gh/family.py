@@ -17,7 +17,7 @@ from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.gh.normal_mixture import Gauge, NormalMixture
 from tailmix.distributions.gh.univariate import GH
 from tailmix.distributions.mixing.base import Mixing, PointMass
-from tailmix.distributions.mixing.gig import GIG
+from tailmix.distributions.mixing.gig import GIG, GIGFamily
 from tailmix.distributions.mixing.special_cases import (
     FixedOrderGIG,
     Gamma,
@@ -113,11 +113,13 @@ class Family(NamedTuple):
         return ("delta",) if self.edge == INVERSE_GAMMA_EDGE else ()
 
     @property
-    def argmax(self) -> ArgMax:
-        """The shortest M-step of the mixing law, for a program that serves this family alone."""
-        if self.mixing_type is InverseGaussian:
-            return inverse_gaussian_argmax
-        return gig_argmax if self.edge == INTERIOR else edge_argmax
+    def formulas(self) -> tuple[type[GIGFamily], ArgMax]:
+        """The mixing type with the shortest normaliser that serves this family, and its M-step."""
+        if self.mixing_type is InverseGaussian or self.is_normal:  # which uses neither
+            return InverseGaussian, inverse_gaussian_argmax
+        if self.edge == INTERIOR:
+            return GIG, gig_argmax
+        return Gamma if self.edge == GAMMA_EDGE else InverseGamma, edge_argmax
 
     @property
     def has_one_sided_limit(self) -> bool:

@@ -10,9 +10,10 @@ from tailmix.distributions.gh.coordinates import Blocks, normal_part
 from tailmix.fitting.models.gh.e_step import Candidate
 from tailmix.fitting.models.gh.parameters import Fixed, Parameters
 from tailmix.fitting.models.gh.whitening import Whitening
+from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.gig.argmax import ArgMax, Targets, gig_argmax
-from tailmix.numerics.gig.integral import INVERSE, LINEAR, LOG, peak
+from tailmix.numerics.gig.integral import peak
 
 
 def outer_in(frame: Whitening) -> Callable[[Array, Array], Array]:
@@ -52,17 +53,15 @@ def scatter_about(point: Parameters, eta: Blocks) -> Array:
 
 def score(candidate: Candidate, eta: Blocks) -> Parameters:
     """Fisher's identity: a row's gradient is the posterior mean of its complete-data gradient."""
-    point, fixed, _, prior = candidate
+    point, fixed = candidate.point, candidate.fixed
     frame = point.whitening
     skew = point.white_gamma()
     by_mu, by_gamma = frame.whiten_transposed(
         jnp.stack([eta.x_over_y - skew, eta.x - eta.y * skew])
     )
-    by_gig = (
-        eta.log_y - prior[LOG],
-        (prior[LINEAR] - (eta.y - 1)) / 2,
-        (prior[INVERSE] - (eta.inv_y - 1)) / 2,
-    )
-    (by_shape,) = jax.vjp(fixed.gig, point.shape)[1](by_gig)
+    height_slopes = eta.log_y, (1 - eta.y) / 2, (1 - eta.inv_y) / 2
+    by_gig = tuple(map(jnp.subtract, height_slopes, candidate.width_slopes))
+    (by_shape,) = jax.vjp(fixed.gig, tuple(point.shape))[1](by_gig)
+    by_shape = jnp.stack(scalars_together(by_shape))
     by_gauge = jax.tree.map(jnp.zeros_like, point.log_gauge)
     return Parameters(by_mu, by_gamma, frame.score(scatter_about(point, eta)), by_shape, by_gauge)

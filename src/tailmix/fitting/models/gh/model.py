@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.gh.coordinates import Blocks
+from tailmix.distributions.mixing.gig import GIG, GIGFamily
 from tailmix.fitting.engine.model import (
     FINISHED,
     FIRST_STAGE,
@@ -54,10 +55,12 @@ class GHModel(Model):
     data_log_scale: Array
     shrinkage: Shrinkage | None = None
     restarts: Restarts | None = None
+    # These serve every family. A program for one family alone can have shorter ones.
+    mixing_type: type[GIGFamily] = eqx.field(static=True, default=GIG)
     argmax: ArgMax = eqx.field(static=True, default=gig_argmax)
 
     def sums(self, point: Parameters, data: Data) -> tuple:
-        candidate = Candidate.at(point, self.fixed)
+        candidate = Candidate.at(point, self.fixed, self.mixing_type)
         return candidate, data.total(e_step, candidate)
 
     def evaluate(self, point: Parameters, sums: tuple) -> Evaluation:

@@ -11,6 +11,7 @@ from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.mixing.base import PointMass
 from tailmix.fitting.models.gh.whitening import Whitening, whitening_of
 from tailmix.numerics.backend.kernels import scalars_together
+from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import asinh, frozen, sinh
 from tailmix.numerics.gig.integral import INTERIOR, peak
 
@@ -39,7 +40,7 @@ class Fixed(NamedTuple):
         p = jnp.where(p * self.edge < 0, jnp.nan, p)
         large = jnp.sqrt(p * p + omega * omega) + jnp.where(p < 0, -p, p)
         small = omega * omega / large
-        return p, jnp.where(p < 0, small, large), jnp.where(p < 0, large, small)
+        return scalars_together((p, *choose(p < 0, (small, large), (large, small))))
 
     def keep(self, old: "Parameters", new: "Parameters") -> "Parameters":
         """`new`, with what is fixed taken from `old`."""

@@ -29,6 +29,7 @@ from tailmix.fitting.models.gh.shrinkage import shrinkage_prior
 from tailmix.fitting.models.gh.start import starting_points
 from tailmix.fitting.models.gh.trend import Detrended, check_trend, trend_of
 from tailmix.inputs.names import UNNAMED, Names
+from tailmix.numerics.backend.kernels import together
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import epsilon, smallest, tangent_only
 from tailmix.numerics.gig.integral import INTERIOR
@@ -179,7 +180,7 @@ def reported(
             "_mu_at_origin": point.mu.reshape(event),
         }
         point = design.at_zero(point)
-    law = family.law_at(point, fixed)
+    law = together(family.law_at(point, fixed))
     if gauge is None or gauge == family.gauge:
         return law, None, trend
     factor = law._gauge_factor(gauge)

@@ -75,7 +75,7 @@ class RegressionModel(GHModel):
     design: Design = dataclasses.field(kw_only=True)
 
     def sums(self, point: Parameters, data: Data) -> _Sums:
-        candidate = Candidate.at(point, self.fixed)
+        candidate = Candidate.at(point, self.fixed, self.mixing_type)
         return candidate, *data.total(_e_step, candidate)
 
     def evaluate(self, point: Parameters, sums: _Sums) -> Evaluation:

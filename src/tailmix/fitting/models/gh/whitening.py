@@ -121,6 +121,11 @@ class FactorWhitening(NamedTuple):
     def unwhiten(self, change: Array) -> Array:
         return jnp.sqrt(self.dispersion().diagonal()) * change
 
+    def noise_shares(self) -> Array:
+        """For each column, the share of its own noise in what the other columns do not explain."""
+        unit, variance = self.dispersion().standardised()
+        return 1 - (matmul(unit, variance) * unit).sum(1)
+
     def _posterior_products(self, scatter: Array) -> tuple[Array, Array, Array]:
         """E[noise^2], E[noise factors'] and E[factors factors'], with the factors unobserved."""
         d, (unit, variance) = len(self.log_scale), self.dispersion().standardised()

@@ -21,7 +21,6 @@ from tailmix.fitting.models.gh.e_step import (
 )
 from tailmix.fitting.models.gh.model import GHModel
 from tailmix.fitting.models.gh.parameters import Fixed, Parameters
-from tailmix.numerics.backend.jet import indices
 from tailmix.numerics.backend.short_axes import squared_norm
 from tailmix.numerics.elementary import asinh, epsilon, sinh
 from tailmix.numerics.gig.argmax import ArgMax, Targets, gig_argmax
@@ -97,7 +96,8 @@ class StudentComponent(Component):
 
     def candidate(self, point: Parameters) -> Candidate:
         gig = self.fixed.gig(point.shape)
-        return Candidate(point, self.fixed, gig, dict.fromkeys(indices(3, 1), 0 * gig[0]))
+        unused = 0 * gig[0]
+        return Candidate(point, self.fixed, gig, unused, (unused, unused, unused))
 
     def posterior(self, residuals: Residuals, candidate: Candidate) -> tuple[Posterior, Array]:
         """Also the slope of each row's log density in the log of the degrees of freedom."""
