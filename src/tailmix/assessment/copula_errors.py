@@ -38,9 +38,8 @@ class CopulaListing(NamedTuple):
         return "These allow for margins that were estimated by ranks."
 
     def _shape_names(self) -> tuple[str, ...]:
-        return {"normal": (), "nig": ("shape",), "gh": ("p", "a", "b")}.get(
-            self.family.name, ("dof",)
-        )
+        names = {"normal": (), "nig": ("shape",), "gh": ("p", "a", "b")}
+        return names.get(self.family.name, ("dof",))
 
     def names(self, fit: Any) -> tuple[str, ...]:
         labels = fit.columns or range(self.family.d)

@@ -190,8 +190,8 @@ def _step(state: OnlineState, x: Array, weights: Array, gaps: Gaps) -> OnlineSta
 
     origin, rest = compensated.add((state._origin, 0 * new.mu), new.mu)
     recent = jnp.where(state.forgetting < 1, 1, jnp.minimum(3 * weight / seen, 1))
-    gaps = jax.tree.map(jnp.subtract, new._replace(mu=origin), state._average)
-    steps = jax.tree.map(lambda gap, lost: recent * (gap - lost), gaps, state._lost[0])
+    leads = jax.tree.map(jnp.subtract, new._replace(mu=origin), state._average)
+    steps = jax.tree.map(lambda lead, lost: recent * (lead - lost), leads, state._lost[0])
     (average, seen), lost = compensated.add(
         ((state._average, state.observations), state._lost), (steps, weight)
     )

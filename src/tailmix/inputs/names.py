@@ -74,6 +74,13 @@ def matched(names: Names, value: Numbers, argument: str, absent: float | None = 
     return (jnp if is_traced(array) else np).where(order < 0, absent, array[..., order])
 
 
+def columns_in_order(names: Names, table: Numbers, argument: str) -> tuple[Any, Labels | None]:
+    """A table as numbers, with its columns' labels. Those follow the names if both have any."""
+    if (labels := column_labels(table)) and names.candidates() != {None}:
+        return matched(names, table, argument), names.value
+    return as_numbers(table, argument), labels
+
+
 def order_of(names: Names, labels: Labels, argument: str) -> list[int]:
     """For each of the names, where it is among the labels."""
     known = _known(names, labels, argument)

@@ -59,11 +59,8 @@ def log_ratio(x: Array, y: Array) -> Array:
     """log(x / y), to full relative accuracy as x nears y."""
     root_x, root_y, sign = jnp.sqrt(x), jnp.sqrt(y), jnp.where(x < y, -1, 1)
     # Square roots keep the ratio within the range of the type.
-    return (
-        2
-        * sign
-        * jnp.log1p(sign * (x - y) / (jnp.where(x < y, root_x, root_y) * (root_x + root_y)))
-    )
+    excess = sign * (x - y) / (jnp.where(x < y, root_x, root_y) * (root_x + root_y))
+    return 2 * sign * jnp.log1p(excess)
 
 
 def sinh(x: Array) -> Array:

@@ -33,9 +33,8 @@ class _Search(NamedTuple):
 def _between(low: Array, high: Array) -> Array:
     """Bisection, on a log scale if the root may be very close to zero, where laws have poles."""
     near, far = jnp.minimum(abs(low), abs(high)), jnp.maximum(abs(low), abs(high))
-    geometric = jnp.sqrt(jnp.maximum(jnp.maximum(near, far**3 / 100), smallest(far))) * jnp.sqrt(
-        far
-    )
+    floor = jnp.maximum(far**3 / 100, smallest(far))
+    geometric = jnp.sqrt(jnp.maximum(near, floor)) * jnp.sqrt(far)
     one_sided = jnp.where(
         (far > 16 * near) & (far < 1), jnp.sign(low + high) * geometric, (low + high) / 2
     )

@@ -77,11 +77,10 @@ def check_target(target: Array, mean: Array, limits: Limits) -> None:
     means, low, high = (np.asarray(x, float) for x in (mean, limits.low, limits.high))
     least, most = -_highest_return(-means, low, high), _highest_return(means, low, high)
     rounding = 16 * epsilon(mean) * np.abs(means).max()
-    if (
-        outside := (np.ravel(target) < least - rounding) | (np.ravel(target) > most + rounding)
-    ).any():
+    targets = np.ravel(target)
+    if (outside := (targets < least - rounding) | (targets > most + rounding)).any():
         raise ValueError(
-            f"no portfolio within the bounds has a return of {np.ravel(target)[outside][0]:.6g}: "
+            f"no portfolio within the bounds has a return of {targets[outside][0]:.6g}: "
             f"they allow {least:.6g} to {most:.6g}"
         )
 

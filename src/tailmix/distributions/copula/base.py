@@ -2,13 +2,12 @@
 
 import abc
 
-import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.base.composite import Composite
 from tailmix.distributions.base.estimate import Estimate
 from tailmix.distributions.base.law import compiled
-from tailmix.distributions.gh.box import DEFAULT_POINTS, probability_of_box
+from tailmix.distributions.gh.box import DEFAULT_POINTS, for_each_coordinate, probability_of_box
 from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.inputs.numbers import Numbers
 
@@ -47,6 +46,4 @@ class Transformed(Composite):
 
     @compiled
     def _limits(self, upper: Numbers) -> Array:
-        upper = upper if upper.ndim else jnp.full(self.event_shape, upper)
-        self._check_events(upper, "upper")
-        return self._quantiles(upper)
+        return self._quantiles(for_each_coordinate(self._centred(), upper, "upper"))

@@ -14,9 +14,10 @@ from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.distributions.gh.univariate import GH
 from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.kernels import stored
-from tailmix.numerics.elementary import asinh, frozen, largest, sinh
+from tailmix.numerics.elementary import frozen, largest
 from tailmix.numerics.line import line_rule
-from tailmix.numerics.roots import increasing_root, upper_normal_score
+from tailmix.numerics.roots import upper_normal_score
+from tailmix.numerics.tails.quantile import quantile_by_search
 
 
 class MixtureTails(Composite, Returns):
@@ -61,20 +62,14 @@ class MixtureTails(Composite, Returns):
 
     def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
         centre, scale = frozen(self._bulk())
-        sign, edge = jnp.where(upper, 1, -1), math.log(largest(centre)) / 2
 
-        def point(t: Array) -> Array:
-            return centre + scale * sinh(jnp.clip(t, -edge, edge))
+        def log_tail_and_density(z: Array) -> tuple[Array, Array]:
+            x = centre + scale * z
+            return self._log_probability(x, upper), self.log_prob(x) + jnp.log(scale)
 
-        def excess(t: Array) -> tuple[Array, Array]:
-            x = point(t)
-            tail = self._log_probability(x, upper)
-            slope = -jnp.exp(self.log_prob(x) - tail + jnp.logaddexp(t, -t)) * scale / (2 * tail)
-            return jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(tail / log_q)), slope
-
-        start = asinh(sign * upper_normal_score(frozen(log_q))) + 0 * centre
-        t = increasing_root(excess, start)
-        return jnp.where(jnp.abs(t) > edge - 1e-3, jnp.copysign(jnp.inf, frozen(t)), point(t))
+        start = jnp.where(upper, 1, -1) * upper_normal_score(frozen(log_q)) + 0 * centre
+        reach = math.log(largest(centre)) / 2
+        return centre + scale * quantile_by_search(log_tail_and_density, log_q, upper, start, reach)
 
     def _support(self) -> tuple[float, Array]:
         return -math.inf, frozen((self._shares() * self._scalars()._support()[1]).sum(-1))

@@ -36,15 +36,20 @@ def probability_of_box(
     return found if with_error else found.value
 
 
+def for_each_coordinate(law: NormalMixture, limit: Array, name: str) -> Array:
+    """The limit as checked events. One number stands for all coordinates."""
+    limit = limit if limit.ndim else jnp.full(law.event_shape, limit)
+    law._check_events(limit, name)
+    return limit
+
+
 @functools.partial(jit_on_any_mesh, static=1)
 def _estimate(
     law: NormalMixture, low: Array | None, high: Array, key: Array | None, points: int
 ) -> Estimate:
     law, low, high = common_float((law, low, high))
     ends = {"upper": high} if low is None else {"low": low, "high": high}
-    ends = {name: end if end.ndim else jnp.full(law.event_shape, end) for name, end in ends.items()}
-    for name, end in ends.items():
-        law._check_events(end, name)
+    ends = {name: for_each_coordinate(law, end, name) for name, end in ends.items()}
     shape = broadcast_shape(law=law.batch_shape, **{name: x.shape[:-1] for name, x in ends.items()})
     places = jnp.arange(math.prod(law.batch_shape)).reshape(law.batch_shape)
     laws = jax.tree.map(

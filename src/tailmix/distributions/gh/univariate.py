@@ -19,12 +19,10 @@ from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.shapes import Shape
 from tailmix.numerics.elementary import (
-    asinh,
     frozen,
     largest,
     log_complement,
     log_tail,
-    sinh,
     smallest,
 )
 from tailmix.numerics.gig.integral import INVERSE, log_height, log_width, peak, width_jet
@@ -32,6 +30,7 @@ from tailmix.numerics.line import entropy_of
 from tailmix.numerics.roots import increasing_root, upper_normal_score, with_slope
 from tailmix.numerics.tails.gig_tail import LogGIG
 from tailmix.numerics.tails.mixture_tail import divide, log_upper_integral, mixture_log_odds, spread
+from tailmix.numerics.tails.quantile import quantile_by_search
 from tailmix.numerics.tails.student_tail import student_log_odds, student_quantile
 
 
@@ -188,10 +187,10 @@ class GH(NormalMixture, Returns):
         return self.mu + jnp.where(upper, unit, -unit) * student_quantile(shape, log_q)
 
     def _tail_quantile(self, log_q: Array, upper: Array) -> Array:
-        quantile = self._student_quantile if self._is_student else self._quantile_by_search
+        quantile = self._student_quantile if self._is_student else self._general_quantile
         return quantile(log_q, upper)
 
-    def _quantile_by_search(self, log_q: Array, upper: Array) -> Array:
+    def _general_quantile(self, log_q: Array, upper: Array) -> Array:
         c, unit, k = self._standard()
         sign = jnp.where(upper, 1, -1)
         if isinstance(self.mixing, PointMass):
@@ -203,18 +202,12 @@ class GH(NormalMixture, Returns):
         gig = p, a * c, b / c
         gig, g, k = scalars_together((gig, g, k))
 
-        def excess(t: Array) -> tuple[Array, Array]:
-            """Nearly linear in t = asinh(m) for exponential tails, and concave for power laws."""
-            m = sinh(jnp.clip(t, -edge, edge))
-            tail = log_tail(mixture_log_odds(g, k, m), upper)
+        def log_tail_and_density(m: Array) -> tuple[Array, Array]:
             density = log_density(gig, -g.level, m[..., None], k[..., None], 1)
-            slope = -jnp.exp(density - tail + jnp.logaddexp(t, -t)) / (2 * tail)
-            value = jnp.where(jnp.abs(t) > edge, t, sign * jnp.log(tail / log_q))
-            return scalars_together((value, slope))
+            return log_tail(mixture_log_odds(g, k, m), upper), density
 
-        t = increasing_root(excess, asinh(k + score * spread(g, k)))
-        beyond = jnp.copysign(jnp.inf, frozen(t))
-        return self.mu + unit * jnp.where(jnp.abs(t) > edge - 1e-3, beyond, sinh(t))
+        start = k + score * spread(g, k)
+        return self.mu + unit * quantile_by_search(log_tail_and_density, log_q, upper, start, edge)
 
     def _centred(self) -> tuple[Array, Self]:
         # One law for all the locations of a batch can then share its tables.

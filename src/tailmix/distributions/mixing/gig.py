@@ -45,7 +45,9 @@ from tailmix.numerics.gig import draws
 from tailmix.numerics.gig.argmax import Targets
 from tailmix.numerics.gig.integral import (
     GAMMA_EDGE,
+    INTERIOR,
     INVERSE,
+    INVERSE_GAMMA_EDGE,
     LINEAR,
     LOG,
     converges,
@@ -193,9 +195,9 @@ class GIGFamily(Mixing, ExponentialFamily):
             "theta = (p - 1, -b / 2, -a / 2) is outside the domain: it needs a > 0 or p < 0 "
             "with a = 0, and b > 0 or p > 0 with b = 0",
         )
-        member = (cls._order is None or ~(abs(p - cls._order) > 0)) & (
-            (a, 0, b)[cls._edge + 1] == 0
-        )
+        has_order = cls._order is None or ~(abs(p - cls._order) > 0)
+        vanishing_rate = {INVERSE_GAMMA_EDGE: a, INTERIOR: 0, GAMMA_EDGE: b}[cls._edge]
+        member = has_order & (vanishing_rate == 0)
         require(member, f"theta is a GIG law, but not of type {cls.__name__}")
         return cls._from_gig(*(jnp.where(inside & member, x, jnp.nan) for x in (p, a, b)))
 
@@ -257,9 +259,8 @@ class GIGFamily(Mixing, ExponentialFamily):
         c, log_y = self._peak(), self._of_log()
         curvature = log_y.right + log_y.left
         # With a small shape, most of the mean comes from far above the peak.
-        return c, c * jnp.where(
-            curvature > 1, curvature**-0.5, 1 / jnp.where(log_y.right > log_y.left, curvature, 1)
-        )
+        wide = 1 / jnp.where(log_y.right > log_y.left, curvature, 1)
+        return c, c * jnp.where(curvature > 1, curvature**-0.5, wide)
 
     def _typical(self) -> Array:
         return peak(*self._gig())

@@ -8,8 +8,8 @@ import numpy as np
 
 from tailmix.fitting.data.reading import Scaling, Table, data_labels, name_column, on_host, read
 from tailmix.inputs.frames import Labels, check_same_rows, column_labels
-from tailmix.inputs.names import UNNAMED, Names, matched
-from tailmix.inputs.numbers import Numbers, as_numbers
+from tailmix.inputs.names import UNNAMED, Names, columns_in_order
+from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.placement import jit_on_any_mesh
 from tailmix.numerics.backend.tracing import is_traced
 
@@ -49,11 +49,8 @@ def read_with_covariates(
 
 def covariate_matrix(covariates: Numbers, names: Names) -> tuple[Any, Labels | None]:
     """Shape (n, k), in the order of the names if both have any; and the columns' labels."""
-    labels = data_labels(covariates)
-    if names.candidates() != {None} and column_labels(covariates):
-        z, labels = matched(names, covariates, "covariates"), names.value
-    else:
-        z = as_numbers(covariates, "covariates")
+    z, labels = columns_in_order(names, covariates, "covariates")
+    labels = labels if column_labels(covariates) else data_labels(covariates)
     if np.ndim(z) not in (1, 2) or 0 in np.shape(z):
         raise ValueError(f"covariates must have shape (n,) or (n, k), got {np.shape(z)}")
     z = z[:, None] if z.ndim == 1 else z

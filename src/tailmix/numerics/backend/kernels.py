@@ -22,7 +22,7 @@ def together(tree: Tree, up_to: float = np.inf) -> Tree:
     """The identity, which makes a CPU compute all leaves of one shape in a single kernel.
 
     A variadic reduction is XLA's only CPU kernel with several outputs. Otherwise each shared
-    logarithm or quotient gets a kernel and a buffer of its own, and each kernel is 5 ms to compile.
+    logarithm or quotient gets a kernel and a buffer of its own, and each kernel is 7 ms to compile.
     Leaves with more than `up_to` elements, counting those of any `vmap`, are left alone.
     """
     leaves, structure = jax.tree.flatten(tree)

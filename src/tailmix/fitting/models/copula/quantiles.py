@@ -35,9 +35,8 @@ def _frame(margins: GH) -> tuple[Array, Array]:
         return bulk, width
     (p, a, b), c = margins.mixing._gig(), margins.mixing._peak()
     smooth = 1 / (1 + jnp.square(_SMOOTH_CONCENTRATION**2 / (p * p + a * b)))
-    return smooth * bulk, width * jnp.sqrt(
-        smooth + (1 - smooth) * b / (b + 2 * c) + _LEAST_SCALE**2
-    )
+    squared_scale = smooth + (1 - smooth) * b / (b + 2 * c) + _LEAST_SCALE**2
+    return smooth * bulk, width * jnp.sqrt(squared_scale)
 
 
 class _Table(NamedTuple):

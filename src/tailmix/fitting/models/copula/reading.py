@@ -6,20 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from tailmix.fitting.data.reading import Table, name_column, on_host, read
-from tailmix.inputs.frames import check_row_order, column_labels
-from tailmix.inputs.names import UNNAMED, Names, matched
-from tailmix.inputs.numbers import Numbers, as_numbers
+from tailmix.inputs.frames import check_row_order
+from tailmix.inputs.names import UNNAMED, Names, columns_in_order
+from tailmix.inputs.numbers import Numbers
 from tailmix.numerics.backend.tracing import is_traced
 
 
 def read_log_odds(u: Numbers, weights: Numbers, order: Names = UNNAMED) -> Table:
     """They are taken before any rounding to float32, which would spoil values near one."""
     check_row_order(u, weights)
-    labels = column_labels(u)
-    if labels and order.candidates() != {None}:
-        values, labels = matched(order, u, "u"), order.value
-    else:
-        values = as_numbers(u, "u")
+    values, labels = columns_in_order(order, u, "u")
     if np.ndim(values) != 2 or values.shape[1] < 2:
         raise ValueError(f"u must have shape (n, d), with d at least 2, got {np.shape(values)}")
     xp: Any = np if on_host(values) else jnp

@@ -9,10 +9,8 @@ from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.engine.status import Status
 from tailmix.fitting.models.gh.advice import status_warning
 from tailmix.fitting.models.gh.family import Family
-from tailmix.fitting.models.gh.summary import mixing_line, named_table
+from tailmix.fitting.models.gh.summary import MOST_COLUMNS_CORRELATED, mixing_line, named_table
 from tailmix.inputs.frames import Labels
-
-_MOST_COLUMNS_CORRELATED = 12
 
 
 class CopulaFamily(NamedTuple):
@@ -29,8 +27,8 @@ class CopulaFamily(NamedTuple):
 
     def describe(self, law: Copula, columns: Labels | None) -> str:
         names, inner = list(columns or (f"u[{i}]" for i in range(self.law.d))), law.law
-        shown = np.asarray(inner.dispersion)[:, :_MOST_COLUMNS_CORRELATED]
-        header = ["correlation", *names[:_MOST_COLUMNS_CORRELATED]]
+        shown = np.asarray(inner.dispersion)[:, :MOST_COLUMNS_CORRELATED]
+        header = ["correlation", *names[:MOST_COLUMNS_CORRELATED]]
         cells = [[f"{value:.3f}" for value in row] for row in shown]
         if not inner.symmetric:
             header.append("gamma")

@@ -80,14 +80,9 @@ def fit_eagerly(
     if isinstance(data, Rows) and data.gaps == Gaps.WHOLE_ROWS:
         data = _without_blank_rows(data)
 
-    state = in_rounds(
-        functools.partial(run, problem.model, data, problem.budget),
-        state,
-        work_a_step=table.rows.work_a_pass(),
-        after_each_step=ProgressBar(np.asarray(problem.budget.tolerance).item())
-        if progress
-        else None,
-    )
+    bar = ProgressBar(np.asarray(problem.budget.tolerance).item()) if progress else None
+    advance = functools.partial(run, problem.model, data, problem.budget)
+    state = in_rounds(advance, state, table.rows.work_a_pass(), after_each_step=bar)
     outcome, suspect = _outcome_of(problem.model, state)
     if family.has_one_sided_limit and suspect:
         outcome = try_one_sided(data, problem, outcome, suspect)

@@ -35,9 +35,7 @@ class Stage(enum.IntEnum):
     """The searches of a fit, in order. Most fits need only the first."""
 
     MAIN = FIRST_STAGE
-    RELEASED = (
-        1  # from a given start that EM cannot leave, with the usual tails in place of its own
-    )
+    RELEASED = 1  # from a given start that EM cannot leave, but with the usual tails
     CAUTIOUS = 2  # after a spike: from the far side of the family, with steps that do not jump
     NORMAL = 3  # near the normal law, which no finite parameters reach: that law exactly
     OTHER_FACTORS = 4  # and the stages after it: from other loadings

@@ -114,9 +114,8 @@ def _regression_start(init: Any, table: Table, scaling: Scaling | None) -> tuple
     responses = None if table.scalar else init.columns
     columns = np.array(order_of(Names(table.columns), responses, "init") if responses else range(d))
     slopes = init.coefficients.reshape(k, d)[rows][:, columns] * scaling.unit[:, None]
-    return init.predict(scaling.origin[None, np.argsort(rows)])[0], slopes.astype(
-        scaling.unit.dtype
-    )
+    law = init.predict(scaling.origin[None, np.argsort(rows)])[0]
+    return law, slopes.astype(scaling.unit.dtype)
 
 
 def _fixed_order(name: str, p: Numbers, dof: Numbers) -> Array | None:

@@ -1,5 +1,6 @@
 """A law as a point in a space without constraints, and which coordinates a family may move."""
 
+import math
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -41,6 +42,11 @@ class Fixed(NamedTuple):
         large = jnp.sqrt(p * p + omega * omega) + jnp.where(p < 0, -p, p)
         small = omega * omega / large
         return scalars_together((p, *choose(p < 0, (small, large), (large, small))))
+
+    def light_shape(self, concentration: float) -> Array:
+        """A shape of this family with a high concentration, and so with nearly normal tails."""
+        direction = jnp.stack([self.edge, self.edge == INTERIOR]).astype(self.mu.dtype)
+        return math.asinh(concentration) * direction
 
     def keep(self, old: "Parameters", new: "Parameters") -> "Parameters":
         """`new`, with what is fixed taken from `old`."""

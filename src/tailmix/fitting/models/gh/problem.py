@@ -32,7 +32,6 @@ from tailmix.inputs.names import UNNAMED, Names
 from tailmix.numerics.backend.kernels import together
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import epsilon, smallest, tangent_only
-from tailmix.numerics.gig.integral import INTERIOR
 
 _DEFAULT_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 
@@ -81,9 +80,7 @@ def check_problem(problem: Problem, family: Family, table: Table) -> None:
 
 
 def budget_of(profile: Profile, options: Options) -> Budget:
-    # Weights that sum to one must not loosen the default.
-    default = _DEFAULT_TOLERANCE[profile.weight.dtype.name]
-    default *= jnp.minimum(profile.weight / profile.rows, 1)
+    default = _DEFAULT_TOLERANCE[profile.weight.dtype.name] * profile.row_weight
     tolerance = jnp.where(options.tolerance == AUTOMATIC, default, options.tolerance)
     return Budget(tolerance, options.max_steps)
 
@@ -154,10 +151,8 @@ def with_names(fit: Fit, table: Table) -> Fit:
 def _checked(outcome: Outcome, fixed: Fixed, profile: Profile, fewest_rows: ArrayLike) -> Outcome:
     """The outcome to report. All families share this program."""
     point, status = outcome.point, outcome.status
-    # The shape at which this family is the normal law, to rounding.
-    far = math.asinh(1 / epsilon(point.mu))
-    nearly_normal = far * jnp.stack([fixed.edge, fixed.edge == INTERIOR]).astype(point.mu.dtype)
-    shape = jnp.where(status == Status.NORMAL_LIMIT.code, nearly_normal, point.shape)
+    normal_to_rounding = fixed.light_shape(1 / epsilon(point.mu))
+    shape = jnp.where(status == Status.NORMAL_LIMIT.code, normal_to_rounding, point.shape)
 
     fits_the_type = (jnp.abs(2 * point.whitening.log_scale) < -math.log(smallest(point.mu))).all()
     invalid = is_usable(status) & ~fits_the_type | (status == Status.INVALID_DATA.code)

@@ -38,6 +38,11 @@ class Profile(NamedTuple):
     faults: Array  # for each of `_FAULTS`, which columns have it
     valid: Array
 
+    @property
+    def row_weight(self) -> Array:
+        """What to count as one row. It is below one only where the weights have been normalised."""
+        return jnp.minimum(self.weight / self.rows, 1)
+
 
 class _Counts(NamedTuple):
     weight: Array

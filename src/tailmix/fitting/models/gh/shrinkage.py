@@ -85,4 +85,4 @@ def shrinkage_prior(data: Data, profile: Profile, options: Options) -> Shrinkage
 
 def _automatic_strength(profile: Profile, fixed: Fixed) -> Array:
     a_column = jnp.where(fixed.edge == GAMMA_EDGE, _ROWS_A_COLUMN_WITH_POLE, _ROWS_A_COLUMN)
-    return a_column * len(profile.centre) * jnp.minimum(profile.weight / profile.rows, 1)
+    return a_column * len(profile.centre) * profile.row_weight

@@ -52,7 +52,7 @@ class Restarts(NamedTuple):
         # With light tails, gamma Y can serve as one more factor.
         noise = jnp.exp(frame.log_scale)
         gamma = jnp.sign(unit[:, 0]) * noise * math.sqrt(_LIGHT_CONCENTRATION) / 2
-        light = math.asinh(_LIGHT_CONCENTRATION) * jnp.stack([fixed.edge, fixed.edge == INTERIOR])
+        light = fixed.light_shape(_LIGHT_CONCENTRATION)
         as_factor = best._replace(mu=best.mu + best.gamma - gamma, gamma=gamma, shape=light)
         last = self.factor_count * (1 + _SKEW_RESTARTS * (~fixed.symmetric & ~fixed.holds_mu))
         start = choose(index < self.factor_count, other, fixed.keep(best, as_factor))

@@ -15,8 +15,8 @@ from tailmix.inputs.frames import Labels
 from tailmix.numerics.linalg import outer
 from tailmix.text import text_table
 
-_MOST_COLUMNS_SHOWN = 30
-_MOST_COLUMNS_CORRELATED = 12
+MOST_COLUMNS_SHOWN = 30
+MOST_COLUMNS_CORRELATED = 12
 _MOST_FACTORS_SHOWN = 6
 
 
@@ -45,7 +45,7 @@ def _statistics(law: NormalMixture) -> tuple[Array, Array, Array | None, Array]:
     moments = law.mean(), law.std(), law.skewness(), law.excess_kurtosis()
     correlation = None
     if isinstance(law, MultivariateGH) and law.dimension > 1:
-        shown = law._selected(np.arange(min(law.dimension, _MOST_COLUMNS_CORRELATED)))
+        shown = law._selected(np.arange(min(law.dimension, MOST_COLUMNS_CORRELATED)))
         scale = jnp.sqrt(shown._diagonal())
         scaled = structure(shown.dispersion).dense() / outer(scale, scale)
         correlation = jnp.where(jnp.isfinite(moments[1]).all(), shown.correlation(), scaled)
@@ -76,14 +76,13 @@ def _infinite_moments(
         ("expected shortfall is infinite", has_shortfall),
     ):
         if not exists.all():
-            affected = ", ".join(np.array(names)[~exists][:_MOST_COLUMNS_SHOWN])
+            affected = ", ".join(np.array(names)[~exists][:MOST_COLUMNS_SHOWN])
             lines.append(f"The fitted {what}{f' for {affected}' * bool(exists.any())}.")
     return lines
 
 
 def named_table(header: list[str], names: list[str], values: Any) -> str:
     rows = [[name, *row] for name, row in zip(names, values, strict=True)]
-    rest = len(rows) - _MOST_COLUMNS_SHOWN
-    return text_table(header, rows[:_MOST_COLUMNS_SHOWN]) + f"\nand {rest} more columns" * (
-        rest > 0
-    )
+    rest = len(rows) - MOST_COLUMNS_SHOWN
+    table = text_table(header, rows[:MOST_COLUMNS_SHOWN])
+    return f"{table}\nand {rest} more columns" if rest > 0 else table

@@ -17,10 +17,10 @@ from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.parameters import Fixed
 from tailmix.fitting.models.gh.problem import fit_fields
 from tailmix.fitting.models.gh.profile import Profile
+from tailmix.fitting.models.gh.summary import MOST_COLUMNS_SHOWN
 from tailmix.inputs.frames import Labels
 from tailmix.text import text_table
 
-_MOST_COLUMNS_SHOWN = 30
 _NORMAL_DOF = 1e4
 
 
@@ -54,7 +54,7 @@ class MixtureFamily(NamedTuple):
         for part, values in parts.items():
             if values is not None:
                 shown = zip(
-                    names[:_MOST_COLUMNS_SHOWN], np.reshape(values, (self.k, -1)).T, strict=False
+                    names[:MOST_COLUMNS_SHOWN], np.reshape(values, (self.k, -1)).T, strict=False
                 )
                 rows += [[f"{part} of {name}", *row] for name, row in shown]
         return "\n" + text_table(["component", *map(str, range(self.k))], rows)

@@ -53,7 +53,7 @@ def student_fixed(fixed: Fixed) -> Fixed:
 
 def _fewest_rows(profile: Profile, rank: int) -> Array:
     """A dispersion of this rank can collapse on one more row than that."""
-    return (rank + 1.5) * jnp.minimum(profile.weight / profile.rows, 1)
+    return (rank + 1.5) * profile.row_weight
 
 
 class Screening(NamedTuple):
@@ -75,7 +75,7 @@ def screen(
     component = StudentComponent(student_fixed(fixed), profile.whitening.log_scale)
     order = component.fixed.order
     shape = asinh(jnp.stack([jnp.where(jnp.isinf(order), -_STARTING_DOF / 2, order), 0]))
-    unit = jnp.minimum(profile.weight / profile.rows, 1)
+    unit = profile.row_weight
     budget = Budget(_SCREENING_TOLERANCE * unit, _SCREENING_STEPS)
 
     def briefly(number: Array) -> tuple[MixturePoint, Outcome]:
