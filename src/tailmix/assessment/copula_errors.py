@@ -41,7 +41,7 @@ class CopulaListing(NamedTuple):
         names = {"normal": (), "nig": ("shape",), "gh": ("p", "a", "b")}
         return names.get(self.family.name, ("dof",))
 
-    def names(self, fit: Any) -> tuple[str, ...]:
+    def names(self, fit: Fit) -> tuple[str, ...]:
         labels = fit.columns or range(self.family.d)
         pairs = zip(*np.tril_indices(self.family.d, -1), strict=True)
         correlations = [f"correlation[{labels[i]}, {labels[j]}]" for i, j in pairs]

@@ -13,6 +13,7 @@ from tailmix.distributions.gh.normal_mixture import Gauge, NormalMixture
 from tailmix.fitting.data.reading import Scaling, Table
 from tailmix.fitting.data.rows import Rows
 from tailmix.fitting.engine.curvature import Uncertainty, uncertainty
+from tailmix.fitting.engine.model import Model
 from tailmix.fitting.engine.result import Fit
 from tailmix.fitting.models.gh.family import Family
 from tailmix.fitting.models.gh.model import GHModel
@@ -29,7 +30,7 @@ from tailmix.numerics.linalg import cholesky, invert_lower, matmul
 
 class Curvature(NamedTuple):
     uncertainty: Uncertainty
-    model: Any  # which starts at the maximum
+    model: Model  # which starts at the maximum
     on_boundary: Array  # for each estimate
     smooth: Array  # whether the likelihood is, in mu
 
@@ -41,7 +42,7 @@ class GHListing(NamedTuple):
     gauge: Gauge
     note: str = ""
 
-    def names(self, fit: Any) -> tuple[str, ...]:
+    def names(self, fit: Fit) -> tuple[str, ...]:
         family = self.family
         labels = fit.columns or range(family.d)
         names = [f"{name}[{label}]" for name in ("mu", "gamma") for label in labels]

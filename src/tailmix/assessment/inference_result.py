@@ -32,7 +32,7 @@ class Listing(Protocol):
         """What to print under the table."""
         ...
 
-    def names(self, fit: Any) -> tuple[str, ...]: ...
+    def names(self, fit: Fit) -> tuple[str, ...]: ...
 
     def coordinates(self, point: Point) -> np.ndarray:
         """The flat local coordinates that may move."""
@@ -148,10 +148,10 @@ class Inference(eqx.Module):
         return "\n".join(filter(None, parts))
 
 
-def _tests_of_zero(rows: list[tuple[str, Any, Any]]) -> str:
+def _tests_of_zero(rows: list[tuple[str, float, float | str]]) -> str:
     """The table of a regression's intercepts and coefficients."""
 
-    def row(name: str, value: float, error: Any) -> list:
+    def row(name: str, value: float, error: float | str) -> list:
         kind, _, label = name.partition("[")
         label = f"intercept{name.removeprefix('mu')}" if kind == "mu" else label[:-1]
         if isinstance(error, str):

@@ -105,7 +105,7 @@ def _component_counts(k: Any) -> list[int]:
     return counts
 
 
-def _read_labels(labels: Numbers, x: Numbers, k: int) -> Any:
+def _read_labels(labels: Numbers, x: Numbers, k: int) -> Array | np.ndarray | None:
     """One column, with -1 where the component is not known."""
     if labels is None:
         return None

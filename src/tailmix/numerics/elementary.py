@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from tailmix.numerics.backend.trees import choose
 
@@ -96,12 +97,12 @@ def log_complement(log_q: Array) -> Array:
     return jnp.where(large, jnp.log(-jnp.expm1(jnp.where(large, log_q, -1))), far)
 
 
-def log_odds(log_q: Array, upper: Any) -> Array:
+def log_odds(log_q: Array, upper: ArrayLike) -> Array:
     """log(P(X <= x) / P(X > x)) from the log of one tail, which is the second where `upper`."""
     return jnp.where(upper, 1, -1) * (jnp.log(-jnp.expm1(jnp.minimum(log_q, 0))) - log_q)
 
 
-def log_tail(odds: Array, upper: Any) -> Array:
+def log_tail(odds: Array, upper: ArrayLike) -> Array:
     """The inverse of `log_odds`."""
     return -jnp.logaddexp(0, jnp.where(upper, odds, -odds))
 

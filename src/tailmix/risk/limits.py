@@ -85,7 +85,7 @@ def check_target(target: Array, mean: Array, limits: Limits) -> None:
         )
 
 
-def _highest_return(mean: Any, low: Any, high: Any) -> float:
+def _highest_return(mean: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:
     """By duality, the least over thresholds, with better assets at `high` and worse at `low`."""
     excess = mean - mean[:, None]
     gains = excess * np.where(excess > 0, high, np.where(excess < 0, low, 0))

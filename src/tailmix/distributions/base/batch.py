@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from tailmix.distributions.base.record import Record
 from tailmix.numerics.backend.placement import on_any_mesh
@@ -70,7 +71,7 @@ class Batched(Record):
 
 
 @jax.jit(static_argnums=1)
-def _with_leading_axes(leaves: list[Any], counts: tuple[int, ...]) -> list[Any]:
+def _with_leading_axes(leaves: list[Array], counts: tuple[int, ...]) -> list[Array]:
     return [jnp.expand_dims(x, range(count)) for x, count in zip(leaves, counts, strict=True)]
 
 
@@ -81,7 +82,7 @@ def take(tree: Tree, leaf_batches: Sequence[Shape], batch_shape: Shape, index: A
     index = index if isinstance(index, tuple) else (index,)
     index = tuple(np.asarray(part) if isinstance(part, list) else part for part in index)
 
-    def pick(leaf: Any, own: Shape) -> Any:
+    def pick(leaf: Array, own: Shape) -> Array:
         event = np.shape(leaf)[len(own) :]
         kept = ()
         if not is_traced(index):

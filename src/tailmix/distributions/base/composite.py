@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, Self
 
+from jax import Array
+
 from tailmix.distributions.base.named import NamedCoordinates
 from tailmix.distributions.base.record import Record
 from tailmix.inputs.names import Names
@@ -41,7 +43,7 @@ class Composite(NamedCoordinates):
     def _read(self, value: Numbers, name: str) -> Any:
         return self._inner._read(value, name)
 
-    def _check_events(self, x: Any, name: str = "x") -> None:
+    def _check_events(self, x: Array, name: str = "x") -> None:
         if x.shape[x.ndim - len(self.event_shape) :] != self.event_shape:
             raise ValueError(f"{name} must have shape (..., {self.dimension}), got {x.shape}")
 

@@ -5,8 +5,6 @@ above it. From there it changes at the rate 2 F - 1. So each outcome costs one s
 no moment of the law is needed. The integrals are split at zero, where a density may have a pole.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -49,7 +47,7 @@ def _scores_at_landmarks(law: Tails, centre: Array, scale: Array) -> tuple[Array
     starts, sides = (centre, 0 * centre, centre), (outwards, -outwards, -outwards)
 
     # One call for all three rays compiles one copy of the tail's quadrature.
-    def joined(values: Any) -> Array:
+    def joined(values: tuple[Array, ...]) -> Array:
         pairs = zip(values, rays, strict=True)
         return jnp.concatenate([jnp.broadcast_to(x, ray[0].shape) for x, ray in pairs])
 

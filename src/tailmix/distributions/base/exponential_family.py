@@ -101,7 +101,7 @@ class ExponentialFamily(Law):
         """The natural coordinates as one vector, without those that are fixed or repeated."""
         return over_batch(lambda law: law._minimal()[0], self)
 
-    def with_minimal_natural(self, theta: Array) -> Any:
+    def with_minimal_natural(self, theta: Array) -> "ExponentialFamily":
         """The inverse of `minimal_natural`.
 
         Args:
@@ -165,5 +165,5 @@ class ExponentialFamily(Law):
         """The log of the integral of f^power, for one law."""
 
 
-def _slope(function: Callable[[Any], Array], at: Array | float = 1.0) -> Array:
+def _slope(function: Callable[[Array], Array], at: Array | float = 1.0) -> Array:
     return with_slope(function)(jnp.asarray(at))[1]

@@ -33,12 +33,12 @@ def compiled(method: Method) -> Method:
     @jax.jit
     @on_any_mesh
     @functools.wraps(method)
-    def jitted(law: Any, *values: Array) -> Any:
+    def jitted(law: "Law", *values: Array) -> Any:
         _ = law.batch_shape  # which refuses leaves that are not aligned
         return method(*common_float((law, *values)))
 
     @functools.wraps(method)
-    def call(self: Any, *values: Numbers, **named: Numbers) -> Any:
+    def call(self: "Law", *values: Numbers, **named: Numbers) -> Any:
         if named or len(values) != len(names):
             bound = signature.bind(self, *values, **named)
             bound.apply_defaults()
@@ -97,7 +97,7 @@ class Law(Batched):
         """Raise if the law is concrete and has no density."""
 
     @abc.abstractmethod
-    def log_prob(self, x: Any) -> Array:
+    def log_prob(self, x: Numbers) -> Array:
         """The log density.
 
         Args:
@@ -112,7 +112,7 @@ class Law(Batched):
     def _draw(self, key: Array, shape: Shape) -> Any:
         """Draws for `shape`, which ends with the batch shape."""
 
-    def prob(self, x: Any) -> Array:
+    def prob(self, x: Numbers) -> Array:
         """The density.
 
         Args:

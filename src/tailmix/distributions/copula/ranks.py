@@ -1,5 +1,6 @@
 """From data to the unit cube, by ranks."""
 
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from tailmix.numerics.backend.tracing import is_traced
 
 
 @in_default_settings
-def pseudo_observations(x: Numbers) -> Any:
+def pseudo_observations(x: Numbers) -> Numbers:
     """Each column's ranks over n + 1, which is what a copula is fitted to.
 
     Args:
@@ -42,7 +43,7 @@ def pseudo_observations(x: Numbers) -> Any:
     return like_frame(x, u) if column_labels(x) else jnp.asarray(u)
 
 
-def _ranks(xp: Any, column: Array) -> Any:
+def _ranks(xp: ModuleType, column: Array) -> Any:
     ordered, missing = xp.sort(column), xp.isnan(column)
     below, up_to = (xp.searchsorted(ordered, column, side) for side in ("left", "right"))
     rank = (below + up_to + 1).astype(float) / 2

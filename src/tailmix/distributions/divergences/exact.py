@@ -59,13 +59,13 @@ def squared_hellinger(one: Law, two: Law) -> Array:
     return _batched(one, two, marginal.squared_hellinger if scalar else _hellinger)
 
 
-def comparable(one: Any, two: Any) -> bool:
+def comparable(one: Law, two: Law) -> bool:
     """Whether laws of these types have an exact divergence."""
     kinds = [GIGFamily if isinstance(law, GIGFamily) else type(law) for law in (one, two)]
     return kinds[0] is kinds[1] and isinstance(one, GH | ExponentialFamily)
 
 
-def _are_scalar_marginals(one: Any, two: Any) -> bool:
+def _are_scalar_marginals(one: Law, two: Law) -> bool:
     if isinstance(one, MultivariateGH) and isinstance(two, MultivariateGH):
         raise ValueError(
             "MultivariateGH laws have no exact divergence. Use monte_carlo_kl or "

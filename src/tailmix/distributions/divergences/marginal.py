@@ -6,14 +6,14 @@ Every integrand here is non-negative, so the results are too, and close laws do 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.base.estimate import Estimate
-from tailmix.distributions.base.law import law_of, over_batch
+from tailmix.distributions.base.law import Law, law_of, over_batch
 from tailmix.distributions.gh.joint import JointGH
 from tailmix.distributions.gh.multivariate import MultivariateGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
@@ -29,7 +29,7 @@ Pointwise = Callable[[Array], Array]
 """An integrand over the sum of both densities, as a function of log(one / two)."""
 
 
-def aligned(one: Any, two: Any) -> tuple[Any, Any]:
+def aligned(one: Law, two: Law) -> tuple[Any, Any]:
     """Two laws, or those of two fits, with any named coordinates in the order of the first."""
     one, two = law_of(one), law_of(two)
     if isinstance(one, JointGH) and isinstance(two, JointGH):
@@ -42,7 +42,7 @@ def aligned(one: Any, two: Any) -> tuple[Any, Any]:
     return one._unnamed(), two._in_order_of(one._names, "the second law")
 
 
-def check_dimensions(one: Any, two: Any) -> None:
+def check_dimensions(one: Law, two: Law) -> None:
     shapes = [getattr(law, "event_shape", ()) for law in (one, two)]
     if math.prod(shapes[0]) != math.prod(shapes[1]):
         raise ValueError(f"the laws must have the same dimension, got events of shapes {shapes}")
@@ -128,18 +128,20 @@ def monte_carlo_squared_hellinger(
     return _monte_carlo(*_checked(one, two, draws), key, draws, _hellinger_share)
 
 
-def _checked(one: Any, two: Any, draws: int) -> tuple[NormalMixture, NormalMixture]:
+def _checked(one: Law, two: Law, draws: int) -> tuple[NormalMixture, NormalMixture]:
     one, two = aligned(one, two)
     if not isinstance(one, NormalMixture) or type(one) is not type(two):
         raise ValueError(f"needs two GH laws of one class, got {type(one)} and {type(two)}")
     if draws < 4:
         raise ValueError(f"draws must be at least 4, got {draws}")
     check_dimensions(one, two)
-    return one, two
+    return one, cast(NormalMixture, two)
 
 
 @functools.partial(jit_on_any_mesh, static=2)
-def _monte_carlo(one: Any, two: Any, key: Array, draws: int, share: Pointwise) -> Estimate:
+def _monte_carlo(
+    one: NormalMixture, two: NormalMixture, key: Array, draws: int, share: Pointwise
+) -> Estimate:
     """Half the draws come from each law, so no term is a ratio of densities that can explode."""
 
     def estimate(one: NormalMixture, two: NormalMixture) -> Estimate:

@@ -1,12 +1,11 @@
 """Draws from a finite mixture, and their derivatives."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from tailmix.distributions.finite_mixture.tails import MixtureTails
+from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.shapes import Shape
 from tailmix.numerics.elementary import frozen
@@ -24,7 +23,7 @@ def mixture_draws(law: MixtureTails, key: Array, shape: Shape) -> Array:
 
 
 @jax.custom_jvp
-def _moved_by_weights(weights: Array, components: Any, x: Array) -> Array:
+def _moved_by_weights(weights: Array, components: NormalMixture, x: Array) -> Array:
     """Zero, with the derivatives that hold a draw at its place in the mixture's distribution."""
     return jnp.zeros_like(x)
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from tailmix.distributions.base.law import compiled, law_of
 from tailmix.distributions.finite_mixture.draws import mixture_draws
 from tailmix.distributions.finite_mixture.tails import MixtureTails
 from tailmix.distributions.gh.missing import log_density_of_observed
-from tailmix.distributions.gh.multivariate import MultivariateGH
+from tailmix.distributions.gh.multivariate import Indices, MultivariateGH
 from tailmix.distributions.gh.normal_mixture import NormalMixture
 from tailmix.inputs.checks import broadcast_shape, non_negative, require
 from tailmix.inputs.numbers import Numbers
@@ -197,7 +196,7 @@ class Mixture(MixtureTails):
         """For each coordinate: inf if the fourth moment diverges, and NaN if the variance does."""
         return self._standard_moments()[1] - 3
 
-    def marginal(self, indices: Any) -> "Mixture":
+    def marginal(self, indices: Indices) -> "Mixture":
         """The law of some coordinates.
 
         Args:
@@ -227,7 +226,7 @@ def _most_probable(responsibilities: Array) -> Array:
     return jnp.where(jnp.isnan(responsibilities).any(-1), -1, responsibilities.argmax(-1))
 
 
-def _stacked(laws: Sequence[Any]) -> NormalMixture:
+def _stacked(laws: Sequence[NormalMixture]) -> NormalMixture:
     laws = [law_of(law) for law in laws]
     if not laws or not all(isinstance(law, NormalMixture) for law in laws):
         raise ValueError(f"components must be a batch of GH laws, got {laws!r}")

@@ -1,10 +1,11 @@
 """The six blocks of the joint law's coordinates, and the normal part as a function of them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from tailmix.numerics.linalg import outer
 
@@ -45,8 +46,8 @@ def expectation_blocks(
 
 def normal_part(
     eta: Blocks,
-    symmetric: Any = False,
-    centred: Any = False,
+    symmetric: ArrayLike = False,
+    centred: ArrayLike = False,
     outer: Callable[[Array, Array], Array] = outer,
 ) -> tuple[Array, Array, Array]:
     """The most likely (mu, gamma, Sigma) for one eta. The flags hold gamma or mu at zero."""

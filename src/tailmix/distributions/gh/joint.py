@@ -1,7 +1,7 @@
 """The joint law of (X, Y) as an exponential family."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
@@ -35,7 +35,7 @@ class JointGH(ExponentialFamily):
         law: A GH law other than the normal one, or a fit.
     """
 
-    law: Any
+    law: NormalMixture
 
     def __init__(self, law: NormalMixture) -> None:
         law = law_of(law)
@@ -57,7 +57,7 @@ class JointGH(ExponentialFamily):
     def _unnamed(self) -> Self:
         return self._unchecked(self.law._unnamed()) if self.event_shape else self
 
-    def marginal(self) -> Any:
+    def marginal(self) -> NormalMixture:
         """The law of X."""
         return self.law
 
@@ -72,7 +72,7 @@ class JointGH(ExponentialFamily):
         """
         return self.law.posterior(x)
 
-    def log_prob(self, x: Any, y: Numbers = None) -> Array:
+    def log_prob(self, x: Numbers, y: Numbers = None) -> Array:
         """The log density of X and Y together.
 
         Args:
@@ -96,7 +96,7 @@ class JointGH(ExponentialFamily):
     def _draw(self, key: Array, shape: Shape) -> tuple[Array, Array]:
         return self.law._draw_with_mixing(key, shape)
 
-    def log_base_measure(self, x: Any) -> Array:
+    def log_base_measure(self, x: tuple[Numbers, Numbers]) -> Array:
         """log h(x, y).
 
         Args:
@@ -109,7 +109,7 @@ class JointGH(ExponentialFamily):
         return jnp.where(y > 0, -self.law.dimension / 2 * math.log(2 * math.pi), -jnp.inf)
 
     @classmethod
-    def sufficient_statistics(cls, x: Any) -> Blocks:
+    def sufficient_statistics(cls, x: tuple[Numbers, Numbers]) -> Blocks:
         """The statistics t(x, y).
 
         Args:
@@ -118,14 +118,10 @@ class JointGH(ExponentialFamily):
         Returns:
             log y, 1 / y, y, x, x / y and x x' / y.
         """
-        x, y = common_float((as_numbers(x[0], "x"), as_numbers(x[1], "y")))
-        if y.shape not in (x.shape, x.shape[:-1]):
-            raise ValueError(
-                f"x and y need shapes (..., d) or (...), and (...): {x.shape}, {y.shape}"
-            )
-        over_y = x / y.reshape(y.shape + (1,) * (x.ndim - y.ndim))
-        square = x * over_y if x.ndim == y.ndim else outer(x, over_y)
-        return Blocks(jnp.log(y), 1 / y, y, x, over_y, square)
+        points, y = _read_pair(x)
+        over_y = points / y.reshape(y.shape + (1,) * (points.ndim - y.ndim))
+        square = points * over_y if points.ndim == y.ndim else outer(points, over_y)
+        return Blocks(jnp.log(y), 1 / y, y, points, over_y, square)
 
     def _normal(self) -> tuple[Array, Array, Dispersion]:
         """(mu, gamma, Sigma) of one law, as vectors and a matrix."""
@@ -215,7 +211,7 @@ class JointGH(ExponentialFamily):
 
     @classmethod
     def maximum_likelihood(
-        cls, x: Any, weights: Numbers = None, mixing: type[GIGFamily] = GIG
+        cls, x: tuple[Numbers, Numbers], weights: Numbers = None, mixing: type[GIGFamily] = GIG
     ) -> Self:
         """The fit to complete data, in which the mixing variable is observed.
 
@@ -227,10 +223,7 @@ class JointGH(ExponentialFamily):
         Returns:
             The joint law of highest likelihood.
         """
-        points, y = common_float((as_numbers(x[0], "x"), as_numbers(x[1], "y")))
-        if y.shape not in (points.shape, points.shape[:-1]):
-            shapes = f"{points.shape}, {y.shape}"
-            raise ValueError(f"x and y need shapes (n, ..., d) or (n, ...), and (n, ...): {shapes}")
+        points, y = _read_pair(x)
         scalar = y.shape == points.shape
         points = points[..., None] if scalar else points
         weights = sample_weights((points, y), weights)
@@ -243,7 +236,9 @@ class JointGH(ExponentialFamily):
         return cls._unchecked(fitted._with_names(Names(column_labels(x[0]))))
 
     @classmethod
-    def _assembled(cls, mu: Array, gamma: Array, sigma: Any, mixing: Any, scalar: bool) -> Self:
+    def _assembled(
+        cls, mu: Array, gamma: Array, sigma: Array | Dispersion, mixing: GIGFamily, scalar: bool
+    ) -> Self:
         if scalar:
             mu, gamma, sigma = mu[..., 0], gamma[..., 0], sigma[..., 0, 0]
         kind = NormalMixture._class_of_rank(0 if scalar else 1)
@@ -295,7 +290,14 @@ class JointGH(ExponentialFamily):
         return jnp.concatenate([theta.mixing(), theta.x, theta.x_over_y, square]), rebuild
 
 
-def _as_vectors(blocks: Any, name: str) -> tuple[Blocks, bool]:
+def _read_pair(pair: tuple[Numbers, Numbers]) -> tuple[Array, Array]:
+    x, y = common_float((as_numbers(pair[0], "x"), as_numbers(pair[1], "y")))
+    if y.shape not in (x.shape, x.shape[:-1]):
+        raise ValueError(f"x and y need shapes (..., d) or (...), and (...): {x.shape}, {y.shape}")
+    return x, y
+
+
+def _as_vectors(blocks: Sequence[Numbers], name: str) -> tuple[Blocks, bool]:
     """The blocks of a scalar law as those of dimension one, and whether they were scalar."""
     if len(blocks) != len(Blocks._fields):
         raise ValueError(f"{name} must hold the six blocks {Blocks._fields}")

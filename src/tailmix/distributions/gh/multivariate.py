@@ -277,7 +277,7 @@ class MultivariateGH(NormalMixture, NamedCoordinates):
     def _names_at(self, places: np.ndarray) -> Names:
         return self._names.map(lambda columns: tuple(columns[place] for place in places))
 
-    def conditional(self, indices: Indices | Mapping[str, Any], values: Numbers = None) -> Self:
+    def conditional(self, indices: Indices | Mapping[str, Numbers], values: Numbers = None) -> Self:
         """The law of the other coordinates, given the values of some.
 
         Args:

@@ -58,11 +58,11 @@ class NormalMixture(Law):
         """The diagonal of Sigma, in the shape of an event."""
 
     @abc.abstractmethod
-    def _scaled_dispersion(self, factor: Array) -> Any:
+    def _scaled_dispersion(self, factor: Array) -> Array | Dispersion:
         """factor Sigma."""
 
     @abc.abstractmethod
-    def _stretched_dispersion(self, factors: Array) -> Any:
+    def _stretched_dispersion(self, factors: Array) -> Array | Dispersion:
         """Sigma after each coordinate is multiplied by its factor."""
 
     @abc.abstractmethod

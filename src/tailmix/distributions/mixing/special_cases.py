@@ -218,7 +218,7 @@ class FixedOrderGIG(GIGFamily):
         return frozen(self.p), self.a, self.b
 
     @classmethod
-    def _from_gig(cls, p: Any, a: Array, b: Array) -> Self:
+    def _from_gig(cls, p: Array | float, a: Array, b: Array) -> Self:
         static = p if isinstance(p, float) else None
         return cls._unchecked(p if static is None else None, a, b, static)
 

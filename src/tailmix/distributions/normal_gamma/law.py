@@ -452,7 +452,7 @@ def _nothing_lost(batch: Shape, *values: Array) -> Array:
     return jnp.full((*batch, len(_PARAMETERS)), 0.0, _strong_type(values))
 
 
-def _strong_type(values: tuple[Array, ...]) -> Any:
+def _strong_type(values: tuple[Array, ...]) -> np.dtype | None:
     weak = all(jax.typeof(value).weak_type for value in values)
     return None if weak else jnp.result_type(*values)
 

@@ -21,7 +21,7 @@ class SampleMoments(NamedTuple):
     sum_of_squares: Array  # about the mean
 
 
-def zero_if_unweighted(x: Any, weights: Array) -> Any:
+def zero_if_unweighted(x: Numbers, weights: Array) -> Numbers:
     """x with zero for a NaN or an infinity of weight zero. Host data stays on the host."""
     if is_traced(x, weights):
         return jnp.where((weights == 0) & ~jnp.isfinite(x), 0, x)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from tailmix.fitting.data.covariates import Like, read_with_covariates
 from tailmix.fitting.data.reading import Table, check_length
@@ -143,7 +144,9 @@ class Passes:
             sums = _add(jax.block_until_ready(sums), terms)
         return sums[0]
 
-    def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+    def loop(
+        self, going: Callable[[Tree], ArrayLike], body: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
         while going(state):
             state = body(state)
         return state

@@ -1,10 +1,12 @@
 """Reading the covariates of a regression, in units that make their sums well conditioned."""
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from tailmix.fitting.data.reading import Scaling, Table, data_labels, name_column, on_host, read
 from tailmix.inputs.frames import Labels, check_same_rows, column_labels
@@ -59,7 +61,7 @@ def covariate_matrix(covariates: Numbers, names: Names) -> tuple[Any, Labels | N
 
 
 @jax.ensure_compile_time_eval()
-def check_finite(z: Any, labels: Labels | None) -> None:
+def check_finite(z: Numbers, labels: Labels | None) -> None:
     if not is_traced(z) and not (np.isfinite(z.min()) and np.isfinite(z.max())):
         row, column = divmod(int((~(abs(z) < np.inf)).argmax()), z.shape[-1])
         raise ValueError(
@@ -68,7 +70,7 @@ def check_finite(z: Any, labels: Labels | None) -> None:
         )
 
 
-def _standardised(xp: Any, z: Any, origin: Any, unit: Any) -> tuple[Any, Scaling]:
+def _standardised(xp: ModuleType, z: Any, origin: Any, unit: Any) -> tuple[Any, Scaling]:
     """Host data is centred before it is rounded, so a large level costs float32 no digits."""
     z = z.astype(xp.promote_types(z.dtype, np.float32))
     some = z[:: -(-len(z) // _ROWS_FOR_SCALING)]
@@ -84,5 +86,7 @@ def _standardised(xp: Any, z: Any, origin: Any, unit: Any) -> tuple[Any, Scaling
 
 
 @jit_on_any_mesh
-def _standardised_on_device(z: Any, origin: Any, unit: Any) -> tuple[Any, Scaling]:
+def _standardised_on_device(
+    z: Array, origin: Array | None, unit: Array | None
+) -> tuple[Array, Scaling]:
     return _standardised(jnp, z, origin, unit)

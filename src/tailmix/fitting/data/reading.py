@@ -1,14 +1,17 @@
 """From what users pass to `Rows`, with errors that name the column."""
 
 import math
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from tailmix.distributions.base.law import Law, law_of
 from tailmix.fitting.data.rows import Gaps, Rows
+from tailmix.fitting.engine.result import Fit
 from tailmix.inputs.frames import Labels, check_row_order, column_labels, series_name
 from tailmix.inputs.names import UNNAMED, Names, matched
 from tailmix.inputs.numbers import Numbers, as_numbers
@@ -20,8 +23,8 @@ _MOST_ROWS_TO_PAD = 2**17
 class Scaling(NamedTuple):
     """Rows hold (z - origin) / unit in place of covariates z."""
 
-    origin: Any
-    unit: Any
+    origin: Array
+    unit: Array
 
 
 class Table(NamedTuple):
@@ -42,7 +45,7 @@ def name_column(columns: Labels | None, index: int, argument: str = "x") -> str:
     return f"column {repr(columns[index]) if columns else index} of {argument}"
 
 
-def on_host(x: Any) -> bool:
+def on_host(x: Array | np.ndarray) -> bool:
     """Whether to prepare an array with NumPy, which compiles nothing."""
     if isinstance(x, np.ndarray):
         return True
@@ -73,7 +76,7 @@ def read(
     x: Numbers,
     weights: Numbers = None,
     *,
-    covariates: Any = None,
+    covariates: Numbers = None,
     order: Names = UNNAMED,
     pad: bool = True,
 ) -> Table:
@@ -105,12 +108,12 @@ def read(
     return Table(rows if _devices(x) > 1 else jax.device_put(rows), n, scalar, columns)
 
 
-def check_length(covariates: Any, n: int) -> None:
+def check_length(covariates: Sized | None, n: int) -> None:
     if covariates is not None and len(covariates) != n:
         raise ValueError(f"covariates has {len(covariates)} rows, but x has {n}")
 
 
-def law_and_events(law: Any, x: Numbers) -> tuple[Any, Any]:
+def law_and_events(law: Law | Fit, x: Numbers) -> tuple[Any, Any]:
     """A law or that of a fit, and x as an array with one of its events a row, matched by name."""
     law = law_of(law)
     if not isinstance(law, Law):
@@ -125,12 +128,12 @@ def law_and_events(law: Any, x: Numbers) -> tuple[Any, Any]:
 
 
 @jax.ensure_compile_time_eval()
-def _check_weights(weights: Any) -> None:
+def _check_weights(weights: Array | np.ndarray) -> None:
     if not (valid := (weights >= 0) & (weights < np.inf)).all():
         raise ValueError(f"weights must be finite and not negative, unlike row {valid.argmin()}")
 
 
-def _devices(x: Any) -> int:
+def _devices(x: Array | np.ndarray) -> int:
     """Over how many devices x may be spread."""
     if is_traced(x):
         return jax.device_count()
@@ -153,7 +156,7 @@ def _standard_length(n: int) -> int:
 
 
 @jax.ensure_compile_time_eval()
-def find_gaps(x: Any, weights: Any, columns: Labels | None) -> Gaps:
+def find_gaps(x: Numbers, weights: Numbers, columns: Labels | None) -> Gaps:
     """Where x holds NaN. An infinite cell is an error."""
     most = Gaps.CELLS if x.shape[1] > 1 else Gaps.WHOLE_ROWS
     if is_traced(x):

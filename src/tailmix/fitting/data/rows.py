@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from tailmix.numerics import compensated
 from tailmix.numerics.backend.blocks import block_starts
@@ -81,14 +82,16 @@ class Rows(eqx.Module):
             fresh = jnp.tile(jnp.arange(size) >= repeated, self.shards)
             return term(rows.replace(weights=jnp.where(fresh, rows.weights, 0)), *arguments)
 
-        def accumulate(sums: tuple[Tree, Tree], place: Any) -> tuple[Any, None]:
+        def accumulate(sums: tuple[Tree, Tree], place: tuple) -> tuple[tuple[Tree, Tree], None]:
             return compensated.add(sums, block(*place)), None
 
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0, 0))
         places = starts, np.arange(len(starts)) * size - starts
         return lax.scan(accumulate, (zero, zero), places)[0][0]
 
-    def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+    def loop(
+        self, going: Callable[[Tree], ArrayLike], body: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
         return lax.while_loop(going, body, state)
 
     def minibatch(self, key: Array, size: int) -> "Rows":

@@ -1,7 +1,7 @@
 """Fitting by gradients alone, in a model's local coordinates."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,9 @@ from tailmix.fitting.engine.model import Data, Evaluation, Model, Outcome
 from tailmix.fitting.engine.status import Status
 from tailmix.numerics.backend.trees import choose
 from tailmix.numerics.elementary import frozen, tangent_only
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
 
 # A row's information in local coordinates, along the flattest direction expected.
 _LEAST_CURVATURE = 1e-4
@@ -64,7 +67,7 @@ class Descent(NamedTuple):
     if_stalled: Array  # the status at the best point, should it not be a maximum
 
 
-def begin_descent(model: Model, optimizer: Any) -> Descent:
+def begin_descent(model: Model, optimizer: "GradientTransformation") -> Descent:
     zero, invalid = no_change(model.start), jnp.asarray(Status.INVALID_DATA.code)
     lowest = jnp.array(-jnp.inf, zero.dtype)
     return Descent(
@@ -84,7 +87,7 @@ def descend(
     key: Array,
     state: Descent,
     until: ArrayLike,
-    optimizer: Any,
+    optimizer: "GradientTransformation",
     batch_size: int | None,
 ) -> Descent:
     """Whole epochs, until the descent has finished or has made `until` steps.
@@ -100,14 +103,13 @@ def descend(
         change: Array, inner: Any, loss: Callable, value: Array, slope: Array
     ) -> tuple[Array, Any]:
         step, inner = optimizer.update(slope, inner, change, value=value, grad=slope, value_fn=loss)
-        return change + step, inner
+        return change + cast(Array, step), inner
 
     def epoch(state: Descent) -> Descent:
         found = evaluate_moved(model, data, model.start, state.change)
         value, slope = -found.objective / found.weight, -found.score / found.weight
-        here = Outcome(
-            state.change, found.objective, found.log_likelihood, found.diagnosis.if_converged
-        )
+        status = jnp.asarray(found.diagnosis.if_converged)
+        here = Outcome(state.change, found.objective, found.log_likelihood, status)
         best, if_stalled = choose(
             found.objective > state.best.objective,
             (here, found.diagnosis.if_stalled),

@@ -26,7 +26,9 @@ class Data(Protocol):
         """The sum over blocks of rows of term(block, *arguments)."""
         ...
 
-    def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+    def loop(
+        self, going: Callable[[Tree], ArrayLike], body: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
         """A while loop whose body may call `total`."""
         ...
 
@@ -58,7 +60,7 @@ class Outcome(NamedTuple):
     point: Point
     objective: Array
     log_likelihood: Array
-    status: Any
+    status: Array
 
 
 def blank_if_invalid(outcome: Outcome) -> Outcome:

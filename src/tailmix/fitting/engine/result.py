@@ -92,18 +92,18 @@ class Fit(eqx.Module):
         return self.model.parameter_count
 
     @property
-    def status(self) -> Any:
+    def status(self) -> Status | Array:
         """A `Status`. When traced or batched, an integer array that compares equal to one."""
         code = self.status_code
         return Status(int(code)) if has_values(code) and not np.ndim(code) else code
 
     @property
-    def converged(self) -> Any:
+    def converged(self) -> bool | Array:
         """Whether `dist` is a maximum of the likelihood."""
         return self.status == int(Status.CONVERGED)
 
     @property
-    def usable(self) -> Any:
+    def usable(self) -> bool | Array:
         """Whether the likelihood is bounded at `dist`, so that it can be used and compared."""
         return is_usable(self.status)
 

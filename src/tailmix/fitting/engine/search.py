@@ -7,11 +7,12 @@ then replaced by plain EM. The same quadratic model gives the gain that remains,
 decides convergence.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from tailmix.numerics.backend.kernels import scalars_together
 from tailmix.numerics.backend.trees import choose
@@ -60,7 +61,7 @@ def init(start: Array) -> Search:
 
 
 def step(
-    search: Search, trial: Trial, *, tolerance: Any, limits: Array, keep_plain: Array
+    search: Search, trial: Trial, *, tolerance: ArrayLike, limits: Array, keep_plain: Array
 ) -> tuple[Search, Array]:
     """Take in the trial at `point + move`. Also says whether it was accepted.
 

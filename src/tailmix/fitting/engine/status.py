@@ -23,7 +23,7 @@ class Status(enum.IntEnum):
     INVALID_DATA = 7
 
     @property
-    def code(self) -> Any:
+    def code(self) -> np.int32:
         """The integer that stands for it in `Fit.status_code`."""
         return np.int32(self.value)
 

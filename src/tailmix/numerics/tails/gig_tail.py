@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from tailmix.numerics.backend.kernels import scalars_together, stored
 from tailmix.numerics.bessel.integrand import decay_reach, growth_reach
@@ -42,7 +43,7 @@ class LogGIG(NamedTuple):
         slope = tangent_only(right - left - p)
         return LogGIG(*scalars_together(jnp.broadcast_arrays(-log_width, slope, right, left)))
 
-    def mirrored(self, where: Any) -> "LogGIG":
+    def mirrored(self, where: ArrayLike) -> "LogGIG":
         """The function of -u, in the chosen elements."""
         level, slope, right, left = self
         swapped = jnp.where(where, left, right), jnp.where(where, right, left)

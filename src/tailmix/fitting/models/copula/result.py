@@ -48,4 +48,4 @@ def copula_warning(fit: Fit, family: Family) -> str:
         "dwarfs the dispersion. The copula is usable. For a regular fit, use symmetric=True.",
         Status.STEP_BUDGET: "the step budget ran out. Raise max_steps.",
     }
-    return status_warning(fit._with(model=family), advice.get(fit.status))
+    return status_warning(fit._with(model=family), advice)

@@ -1,5 +1,6 @@
 """What to tell the caller of a fit that did not simply converge."""
 
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -10,8 +11,10 @@ from tailmix.fitting.engine.status import Status
 from tailmix.fitting.models.gh.family import Family
 
 
-def status_warning(fit: Fit, advice: str | None = None) -> str:
-    return f"fit status is '{fit.status}': {advice or _advice(fit)}"
+def status_warning(fit: Fit, advice: Mapping[Status, str] | None = None) -> str:
+    """`advice` replaces that for a GH law, for the statuses that it lists."""
+    status = Status(int(fit.status_code))
+    return f"fit status is '{status}': {(advice or {}).get(status) or _advice(fit)}"
 
 
 def _advice(fit: Fit) -> str:

@@ -103,7 +103,9 @@ def parse(
     )
 
 
-def _regression_start(init: Any, table: Table, scaling: Scaling | None) -> tuple[Any, Array | None]:
+def _regression_start(
+    init: NormalMixture | Fit | None, table: Table, scaling: Scaling | None
+) -> tuple[NormalMixture | Fit | None, Array | None]:
     """For an earlier regression, its law at the origin of these covariates, and its slopes."""
     if not isinstance(init, RegressionFit) or scaling is None:
         return init, None

@@ -1,6 +1,6 @@
 """What a regression returns."""
 
-from typing import Any
+from typing import NoReturn
 
 import jax
 import numpy as np
@@ -62,7 +62,7 @@ class RegressionFit(Fit):
         law = _shifted(self.dist._unnamed(), self._mu_at_origin, centred, self.coefficients)
         return law._with_names(self.dist._column_names)
 
-    def _read_covariates(self, covariates: Numbers) -> Any:
+    def _read_covariates(self, covariates: Numbers) -> Array | np.ndarray:
         names, k = self._covariate_names, len(self._origin)
         is_series = hasattr(covariates, "iloc") and np.ndim(covariates) == 1
         is_column = k == 1 and is_series and coordinate_labels(covariates) != names.value
@@ -80,7 +80,7 @@ class RegressionFit(Fit):
             check_finite(z, names.value)
         return z
 
-    def _law(self) -> Any:
+    def _law(self) -> NoReturn:
         raise ValueError(
             "a regression has a law for each row: pass fit.predict(covariates), or fit.dist for "
             "the law where all covariates are zero"

@@ -1,6 +1,6 @@
 """A fitted law, for people to read."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +81,9 @@ def _infinite_moments(
     return lines
 
 
-def named_table(header: list[str], names: list[str], values: Any) -> str:
+def named_table(
+    header: list[str], names: list[str], values: Iterable[Iterable[float | str]]
+) -> str:
     rows = [[name, *row] for name, row in zip(names, values, strict=True)]
     rest = len(rows) - MOST_COLUMNS_SHOWN
     table = text_table(header, rows[:MOST_COLUMNS_SHOWN])

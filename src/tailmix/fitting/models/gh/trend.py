@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from tailmix.fitting.data.reading import name_column
 from tailmix.fitting.data.rows import Rows
@@ -40,7 +41,9 @@ class Detrended(NamedTuple):
     def total(self, term: Callable[..., Tree], *arguments: Any) -> Tree:
         return self.data.total(_of_residuals, Partial(term), self.slopes, arguments)
 
-    def loop(self, going: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+    def loop(
+        self, going: Callable[[Tree], ArrayLike], body: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
         return self.data.loop(going, body, state)
 
 
@@ -73,7 +76,7 @@ def trend_of(data: Data, profile: Profile, holds_mu: Array, mu: Array) -> Trend:
     return Trend(slopes, whitening, jnp.stack([~jnp.isfinite(size), constant, collinear]))
 
 
-def check_trend(faults: Array, names: Labels | None, dtype: Any) -> None:
+def check_trend(faults: Array, names: Labels | None, dtype: np.dtype) -> None:
     if len(found := np.argwhere(np.asarray(faults))):
         fault, column = found[0].tolist()
         reason = _FAULTS[fault].format(dtype=dtype)

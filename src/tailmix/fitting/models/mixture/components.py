@@ -1,7 +1,5 @@
 """The steps of one component: those of any GH law, and shorter ones for Student's t."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -78,9 +76,9 @@ class Component(eqx.Module):
         )
 
     def m_step(self, candidate: Candidate, sums: tuple) -> Parameters:
-        def short_of_a_pole(*targets: Any) -> Triple:
+        def short_of_a_pole(targets: Targets, order: Array, edge: Array) -> Triple:
             """The objective is concave in (p, a, b), so any share of the step gains."""
-            old, new = jnp.stack(candidate.gig), jnp.stack(gig_argmax(*targets))
+            old, new = jnp.stack(candidate.gig), jnp.stack(gig_argmax(targets, order, edge))
             shares = _STEP_SHARES.astype(old.dtype)
             p, a, b = trials = (1 - shares) * old[:, None] + shares * new[:, None]
             allowed = ~self._within(_NEAR_POLE, (p, a, b)) & ~self._within(_HELD, candidate.gig)
@@ -130,7 +128,7 @@ class StudentComponent(Component):
     def m_step(self, candidate: Candidate, sums: tuple) -> Parameters:
         point, dof, d = candidate.point, candidate.gig[2], len(candidate.point.mu)
 
-        def same_dof(targets: Targets, *_: Any) -> Triple:
+        def same_dof(targets: Targets, order: Array, edge: Array) -> Triple:
             return -dof / 2, 0 * dof, dof * jnp.exp(targets.mean_log - targets.lower_gap)
 
         new = self._alone(candidate, same_dof).m_step(point, (candidate, sums[0]))

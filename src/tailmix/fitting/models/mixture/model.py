@@ -1,19 +1,20 @@
 """The likelihood of a mixture. Each component takes the steps of one GH law, on rows that are
 weighted by their responsibilities."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from tailmix.fitting.data.rows import Gaps, Rows
 from tailmix.fitting.engine.model import FINISHED, Data, Diagnosis, Evaluation, Model, Outcome, Plan
 from tailmix.fitting.engine.status import Status
-from tailmix.fitting.models.gh.e_step import residuals_of
+from tailmix.fitting.models.gh.e_step import Candidate, residuals_of
 from tailmix.fitting.models.gh.parameters import Parameters
 from tailmix.fitting.models.mixture.components import Component
-from tailmix.numerics.backend.trees import choose
+from tailmix.numerics.backend.trees import Tree, choose
 from tailmix.numerics.elementary import frozen
 from tailmix.numerics.linalg import matmul
 
@@ -31,7 +32,7 @@ class MixturePoint(NamedTuple):
 class Sums(NamedTuple):
     log_likelihood: Array
     uncertainty: Array  # minus the log of each row's largest responsibility
-    components: Any
+    components: tuple
 
 
 class MixtureModel(Model):
@@ -44,17 +45,17 @@ class MixtureModel(Model):
     later_starts: MixturePoint | None = None  # stacked; one that is NaN ends them
     brief: Array | bool = False  # whether to give those up early
 
-    def sums(self, point: MixturePoint, data: Data) -> tuple[Any, Sums]:
+    def sums(self, point: MixturePoint, data: Data) -> tuple[Candidate, Sums]:
         candidates = jax.vmap(self.component.candidate)(point.components)
         return candidates, data.total(_e_step, self.component, candidates, self._log_weights(point))
 
     def _log_weights(self, point: MixturePoint) -> Array:
         return jax.nn.log_softmax(jnp.where(self.active, point.log_weights, -jnp.inf))
 
-    def _where_active(self, values: Any, others: Any) -> Any:
+    def _where_active(self, values: Tree, others: Tree) -> Tree:
         return jax.vmap(choose)(self.active, values, others)
 
-    def evaluate(self, point: MixturePoint, sums: tuple[Any, Sums]) -> Evaluation:
+    def evaluate(self, point: MixturePoint, sums: tuple[Candidate, Sums]) -> Evaluation:
         candidates, totals = sums
         each = jax.vmap(self.component.evaluate)(candidates, totals.components)
         weight = each.weight.sum()
@@ -72,7 +73,7 @@ class MixtureModel(Model):
         )
 
     def _diagnose(self, points: Parameters, each: Evaluation) -> Diagnosis:
-        def worst(values: Any) -> Array:
+        def worst(values: ArrayLike) -> Array:
             return jnp.where(self.active, values, 0).max()
 
         own, starved = each.diagnosis, (self.active & (each.weight < self.fewest_rows)).any()
@@ -89,7 +90,7 @@ class MixtureModel(Model):
             least_gain=worst(own.least_gain),
         )
 
-    def m_step(self, point: MixturePoint, sums: tuple[Any, Sums]) -> MixturePoint:
+    def m_step(self, point: MixturePoint, sums: tuple[Candidate, Sums]) -> MixturePoint:
         candidates, each = sums[0], sums[1].components
         sizes = each[0].weight
         change = jnp.log(sizes / sizes.sum()) - self._log_weights(point)
@@ -108,7 +109,7 @@ class MixtureModel(Model):
     def plan(self, stage: Array) -> Plan:
         return Plan(margin=_MARGIN, brief=self.brief)
 
-    def next_stage(self, stage: Array, best: Outcome) -> tuple[Any, MixturePoint]:
+    def next_stage(self, stage: Array, best: Outcome) -> tuple[ArrayLike, MixturePoint]:
         if (starts := self.later_starts) is None or not len(starts.log_weights):
             return FINISHED, self.start
         start = jax.tree.map(lambda leaf: leaf.at[stage].get(mode="fill"), starts)
@@ -121,7 +122,7 @@ def thinness(components: Parameters, shares: Array) -> Array:
     return (matmul(shares, log_scale) - log_scale).max(1)
 
 
-def _e_step(rows: Rows, component: Component, candidates: Any, log_weights: Array) -> Sums:
+def _e_step(rows: Rows, component: Component, candidates: Candidate, log_weights: Array) -> Sums:
     points = candidates.point
     residuals = jax.vmap(residuals_of, (None, 0))(rows, points)
     posteriors = jax.vmap(component.posterior)(residuals, candidates)

@@ -117,4 +117,4 @@ def mixture_warning(fit: Fit, family: Family) -> str:
         "or 't'.",
         Status.STEP_BUDGET: "the step budget ran out. Raise max_steps.",
     }
-    return status_warning(fit._with(model=family), advice.get(fit.status))
+    return status_warning(fit._with(model=family), advice)
