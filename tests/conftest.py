@@ -12,8 +12,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     # Most of the run is compilation, and many files compile the same fit.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp()
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
+# These passes only speed up loops, and take a twentieth of the time to compile.
+LOOP_PASSES = "simplify-while-loops,while-loop-invariant-code-motion,while-loop-constant-sinking"
+os.environ.setdefault("XLA_FLAGS", f"--xla_disable_hlo_passes={LOOP_PASSES}")
 gc.set_threshold(100_000)  # tracing makes many small objects
 
 import jax
@@ -42,7 +45,7 @@ def pytest_collection_modifyitems(items):
 def release_compiled_programs():
     """Compiled kernels hold some of a process's 65,530 memory maps."""
     yield
-    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 25_000:
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
 
 

@@ -11,6 +11,7 @@ import numpy as np
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 path, processes, index, port = sys.argv[1], *map(int, sys.argv[2:])
 jax.config.update("jax_num_cpu_devices", 4 // processes)
 if processes > 1:

@@ -1,5 +1,7 @@
 """Student t, gamma and inverse Gaussian laws have formulas of their own."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -90,21 +92,37 @@ def test_the_normal_limit():
     assert_close((tm.Gamma(1e18, 1e18).icdf(q) - 1) * 1e9, stats.norm.ppf(q), 1e-6)
 
 
-@pytest.mark.parametrize("kind", [tm.Gamma, tm.InverseGamma, tm.InverseGaussian])
-def test_densities_agree_with_the_general_path(kind):
-    def jet(convert, theta):
-        def value(theta):
-            return tm.GH(0.0, 0.3, 1.0, convert(kind(*jnp.exp(theta)))).log_prob(0.8)
+@functools.partial(jax.jit, static_argnums=0)
+def density_jet(mixing_at, thetas, *constants):
+    """For each theta, the log density with its gradient and its Hessian."""
 
-        def first(theta):
-            found = jax.value_and_grad(value)(theta)
-            return found[1], found
+    def value(theta):
+        return tm.GH(0.0, 0.3, 1.0, mixing_at(theta, *constants)).log_prob(0.8)
 
-        hessian, (level, gradient) = jax.vmap(jax.jacfwd(first, has_aux=True))(theta)
-        return level, gradient, hessian
+    def first(theta):
+        found = jax.value_and_grad(value)(theta)
+        return found[1], found
 
-    theta = np.log([(2, 3), (0.7, 1e-6), (1, 1e9), (1e7, 1e7), (1e-3, 1)])
-    own, general = jax.jit(lambda theta: (jet(lambda law: law, theta), jet(as_gig, theta)))(theta)
+    hessian, (level, gradient) = jax.vmap(jax.jacfwd(first, has_aux=True))(thetas)
+    return level, gradient, hessian
+
+
+def gig_of_monomials(theta, factors, powers):
+    return tm.GIG(*factors * jnp.exp(powers @ theta))
+
+
+@pytest.mark.parametrize(
+    ("kind", "factors", "powers"),
+    [
+        (tm.Gamma, [1, 2, 0], [[1, 0], [0, 1], [0, 0]]),
+        (tm.InverseGamma, [-1, 0, 2], [[1, 0], [0, 0], [0, 1]]),
+        (tm.InverseGaussian, [-0.5, 1, 1], [[0, 0], [-2, 1], [0, 1]]),
+    ],
+)
+def test_densities_agree_with_the_general_path(kind, factors, powers):
+    thetas = np.log([(2, 3), (0.7, 1e-6), (1, 1e9), (1e7, 1e7), (1e-3, 1)])
+    own = density_jet(lambda theta: kind(*jnp.exp(theta)), thetas)
+    general = density_jet(gig_of_monomials, thetas, np.float64(factors), np.float64(powers))
     assert_close(own[0], general[0], 1e-13)
     assert_trees_close(own, general, 1e-6)  # a slope in a parameter of 1e9 rounds at 1e-7
 

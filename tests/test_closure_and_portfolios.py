@@ -75,7 +75,7 @@ def test_minimum_risk_against_a_general_optimiser(measure, target):
 def test_minimum_shortfall_against_a_linear_programme():
     """Rockafellar and Uryasev's programme on a sample, solved in its dual form."""
     n = 40_000
-    draws = np.asarray(LAW.sample(KEY, n))
+    draws = np.asarray(LAW.sample(KEY, 400_000))[:n]
     equalities = sparse.bmat([[draws.T, np.ones((4, 1))], [np.ones((1, n)), None]])
     bounds = [(0, 1 / (0.05 * n))] * n + [(None, None)]
     dual = optimize.linprog(

@@ -87,7 +87,7 @@ def test_the_columns_of_a_frame_are_groups():
 
 @pytest.mark.parametrize("options", [{}, {"diagonal": True}])
 def test_an_empty_first_row(options):
-    returns = pd.DataFrame(np.exp(np.cumsum(draw(400, 3) / 100, 0))).pct_change()
+    returns = pd.DataFrame(np.exp(np.cumsum(draw(400, 2) / 100, 0))).pct_change()
     assert_trees_close(*(tm.fit(x, "t", **options).dist for x in (returns, returns[1:])), 1e-9)
 
 

@@ -57,7 +57,8 @@ CHECKS = {
     "name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"returns"})
 )
 def test_example(name, monkeypatch, request):
-    if name in ("numpyro_model", "equinox_network"):  # which run for longer than they compile
+    # These run for longer than they compile.
+    if name in ("numpyro_model", "equinox_network", "portfolio_backtest"):
         request.getfixturevalue("full_compilation")
     path = EXAMPLES / f"{name}.py"
     monkeypatch.syspath_prepend(EXAMPLES)

@@ -99,7 +99,7 @@ def test_unconstrain_keeps_the_family(law):
     ids=["lbfgs", "adam", "minibatches"],
 )
 def test_gradient_fit_reaches_the_maximum_of_em(options):
-    x = X * [1e-6, 1e3] + 5
+    x = draw(512, 2) * [1e-6, 1e3] + 5
     fit = tm.fit_gradient(x, "nig", **options)
     assert fit.converged and type(fit.dist.mixing) is tm.InverseGaussian
     assert_close(fit.log_likelihood - tm.fit(x, "nig").log_likelihood, 0, 1e-3)

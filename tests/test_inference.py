@@ -136,10 +136,12 @@ def test_fits_that_cannot_be_compared():
         (x, {"weights": weights}, "same data"),
         (x, {"dof": 30}, "not nested"),
         (x, {"mu": 0.0}, "not nested"),
-        (x, {"shrinkage": 5}, "shrinkage"),
     ]:
         with pytest.raises(ValueError, match=message):
             tm.likelihood_ratio_test(tm.fit(data, "t", **{"dof": 4, "mu": 0.1} | options), full)
+    pairs = draw(500, 2)
+    with pytest.raises(ValueError, match="shrinkage"):
+        tm.likelihood_ratio_test(tm.fit(pairs, "t", shrinkage=5), tm.fit(pairs, "skew_t"))
     assert tm.likelihood_ratio_test(tm.fit(x[::-1], "t", dof=4, mu=0.1), full).dof == 1
     with pytest.raises(ValueError, match="special case"):
         tm.likelihood_ratio_test(tm.fit(x, "normal", mu=0.1), full)

@@ -12,7 +12,7 @@ from support import assert_close, draw
 
 import tailmix as tm
 
-X = draw(1001, 3)  # a length that four devices do not divide
+X = draw(503, 3)  # a length that four devices do not divide
 
 
 @pytest.mark.parametrize("processes", [1, 2])

@@ -105,9 +105,9 @@ def test_a_private_file_stays_private(tmp_path):
 
 
 def test_options_may_be_numpy_scalars(tmp_path):
-    options = {"factors": np.int64(1), "symmetric": np.True_, "max_steps": np.int32(2000)}
+    options = {"factors": np.int64(2), "symmetric": np.True_, "max_steps": np.int32(2000)}
     fit = tm.fit(
-        draw(300, 4), np.str_("t"), dof=np.float32(5), tolerance=np.float64(0.1), **options
+        draw(300, 6), np.str_("t"), dof=np.float32(5), tolerance=np.float64(0.1), **options
     )
     tm.save(tmp_path / "fit", fit)
     assert_identical(tm.load(tmp_path / "fit"), fit)
