@@ -255,3 +255,28 @@ def test_invalid_lanes_draw_nan():
 
     good, *bad = jax.jit(jax.vmap(draws))(np.array([1.0, -1.0, 0.0, np.nan]))
     assert np.isfinite(good).all() and np.isnan(bad).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_student_draws_and_their_slopes(dtype):
+    dof = dtype([0.2, 1, 9, 1e12, 1e-3, -1])
+    draws, slopes = jax.jvp(
+        lambda dof: tm.GH.student_t(dtype(1), dtype(4), dof).sample(KEY, N), (dof,), (0 * dof + 1,)
+    )
+    uniform = stats.t.cdf(np.float64(draws[:, :4]), np.float64(dof[:4]), 1, 2)
+    assert draws.dtype == dtype and stats.kstest(uniform, "uniform").pvalue.min() > 1e-3
+    assert np.isfinite(draws[:, 4]).all() and np.isnan(draws[:, 5]).all()
+    # The variance is 4 dof / (dof - 2).
+    by_draw = np.float64(2 * (draws[:, 2] - 1) * slopes[:, 2])
+    assert abs(by_draw.mean() + 8 / 49) < 4 * by_draw.std() / np.sqrt(N)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-14), (np.float32, 5e-6)])
+def test_slopes_in_the_shape_against_digamma(dtype, tolerance):
+    shape = np.r_[SHAPES.ravel(), 3.99, 4.01, 9.99, 10.01].astype(dtype)
+    one, exact = dtype(1), np.float64(shape)
+    by_shape = jax.grad(lambda k: tm.Gamma(k, one).log_prob(one).sum())(shape)
+    by_dof = jax.grad(lambda k: tm.GH.student_t(0 * one, one, 2 * k).log_prob(0 * one).sum())(shape)
+    assert_close(by_shape, -special.digamma(exact), tolerance)
+    expected = special.digamma(exact + 0.5) - special.digamma(exact) - 0.5 / exact
+    assert_close(by_dof, expected, tolerance)

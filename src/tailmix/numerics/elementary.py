@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.trees import choose
 
 frozen = lax.stop_gradient
@@ -107,10 +108,18 @@ def log_tail(odds: Array, upper: ArrayLike) -> Array:
     return -jnp.logaddexp(0, jnp.where(upper, odds, -odds))
 
 
+@jax.custom_jvp
 def log1p_square(x: Array) -> Array:
     """log(1 + x^2), which does not overflow."""
     far = jnp.abs(x) > 1 / epsilon(x)
-    return jnp.where(far, 2, 1) * jnp.log1p(x * jnp.where(far, jnp.sign(x), x))
+    return jnp.where(far, 2, 1) * jnp.log1p(jnp.where(far, jnp.abs(x), x * x))
+
+
+@log1p_square.defjvp
+@in_default_settings
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), far = primals, jnp.abs(primals[0]) > 1 / epsilon(primals[0])
+    return log1p_square(x), jnp.where(far, 2, 2 * x) / jnp.where(far, x, 1 + x * x) * tangents[0]
 
 
 def small_exp_excess(u: Array) -> tuple[Array, Array]:

@@ -25,6 +25,7 @@ from tailmix.numerics.elementary import (
     log_tail,
     smallest,
 )
+from tailmix.numerics.gig.draws import student_draws
 from tailmix.numerics.gig.integral import INVERSE, log_height, log_width, peak, width_jet
 from tailmix.numerics.line import entropy_of
 from tailmix.numerics.roots import increasing_root, upper_normal_score, with_slope
@@ -222,6 +223,13 @@ class GH(NormalMixture, Returns):
 
     def _has_absolute_moment(self, order: float) -> Array:
         return self._has_moment(order * self._tail_power())
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        if not self._is_student:
+            return super()._draw(key, shape)
+        half_dof, unit = self._student()
+        x = self.mu + unit * student_draws(half_dof, key, shape)
+        return jnp.clip(x, -largest(x), largest(x))
 
     def _within_reach(self, y: Array) -> Array:
         return y

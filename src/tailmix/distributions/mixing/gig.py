@@ -86,7 +86,7 @@ class GIGFamily(Mixing, ExponentialFamily):
     def log_prob(self, x: Numbers) -> Array:
         p, a, b = self._gig()
         inside = (x > 0) & (x < jnp.inf)
-        c = peak(p, a, b)
+        c = frozen(self._peak())
         value = log_height(p - 1, a, b, jnp.where(inside, x, c), c)
         value -= self._log_width() + jnp.log(c)
         # Only a gamma law with shape <= 1 has any density at zero.

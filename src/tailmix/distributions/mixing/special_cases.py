@@ -23,7 +23,7 @@ from tailmix.numerics.bessel.stirling import gamma_width_about
 from tailmix.numerics.elementary import frozen, scaled_exp, tangent_only
 from tailmix.numerics.gig import draws
 from tailmix.numerics.gig.argmax import Targets
-from tailmix.numerics.gig.integral import GAMMA_EDGE, INVERSE_GAMMA_EDGE, peak
+from tailmix.numerics.gig.integral import GAMMA_EDGE, INVERSE_GAMMA_EDGE, converges, peak
 from tailmix.numerics.tails.gamma_tail import gamma_log_odds
 
 
@@ -49,9 +49,14 @@ class _SpecialCase(GIGFamily):
 class _OnEdge(_SpecialCase):
     """Y or 1 / Y has a gamma law, which needs no quadrature."""
 
+    def _peak(self) -> Array:
+        p, a, b = self._gig()
+        c = 2 * p / a if self._edge == GAMMA_EDGE else b / (-2 * p)
+        return jnp.where(converges(p, a, b), c, jnp.nan)
+
     def _log_width(self) -> Array:
-        drift = -self._edge * tangent_only(jnp.log(self._peak()))
-        return gamma_width_about(self._edge * self.p, drift)
+        p, a, b = self._gig()
+        return gamma_width_about(self._edge * p, rate=a + b)
 
     def _log_odds(self, u: Array) -> Array:
         p, a, b = self._gig()

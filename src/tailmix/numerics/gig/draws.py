@@ -1,4 +1,4 @@
-"""Draws of log Y, measured from a typical value."""
+"""Draws of log Y, measured from a typical value; and of Student's t, which needs no Y."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,14 @@ from tailmix.numerics.backend.kernels import stored
 from tailmix.numerics.backend.settings import in_default_settings
 from tailmix.numerics.backend.shapes import Shape, nominal_size
 from tailmix.numerics.chebyshev import Grid
-from tailmix.numerics.elementary import asinh, epsilon, exp_excess, frozen, is_double
+from tailmix.numerics.elementary import (
+    asinh,
+    epsilon,
+    exp_excess,
+    frozen,
+    is_double,
+    largest,
+)
 from tailmix.numerics.tails.gig_tail import LogGIG
 
 _DRAWS_FOR_TABLE = 4000
@@ -116,3 +123,15 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     root = jnp.exp(u / 2)
     mills = erfcx(jnp.sqrt(omega / 2) * (root + 1 / root))
     return u, (1 / omega - jnp.sqrt(2 * math.pi / omega) * root * mills) * tangents[0]
+
+
+def student_draws(half_dof: Array, key: Array, shape: Shape) -> Array:
+    """t / sqrt(dof), as one coordinate of a bivariate t vector, whose radius has a closed form."""
+    place, turn = jax.random.uniform(key, (2, *shape), half_dof.dtype) + epsilon(half_dof) / 2
+    # log(1 + radius^2) has an exponential law.
+    growth = -jnp.log(place) / jnp.where(half_dof > 0, half_dof, jnp.nan)
+    limit = math.log(largest(growth)) / 2 - 1
+    # Beyond the limit, the radius is a plain exponential whose square would overflow.
+    beyond = jnp.exp(jnp.clip((growth - limit) / 2, 0, 1.5 * limit))
+    radius = jnp.sqrt(jnp.expm1(jnp.minimum(growth, limit))) * beyond
+    return radius * jnp.sin(math.pi * (turn - 0.5))

@@ -73,7 +73,7 @@ def gamma_log_odds(shape: Array, u: Array) -> Array:
     )
     normal = lax.cond(nearly_normal.any(), lambda: _temme(shape, u + drift, upper), lambda: x)
     ratio = jnp.where(upper, 1 / (x - shape + 1 + fraction), (1 + series) / shape)
-    log_density = (shape - c) * u - c * drop - gamma_width_about(shape, drift)
+    log_density = (shape - c) * u - c * drop - gamma_width_about(shape)
     log_q = jnp.log(jnp.where(nearly_normal, normal, ratio)) + log_density
 
     # For a small shape the lower tail is near one. Its complement needs terms that are each small.
