@@ -47,8 +47,10 @@ def test_the_factor_form_builds_no_square_matrix():
 
 @pytest.mark.parametrize("k", [0, 2])
 def test_structured_fits_against_direct_maximisation(k):
-    loadings = np.repeat([[2.0, 0.5], [0.5, 2.0]], 3, axis=0)  # which leave every column some noise
-    law = dataclasses.replace(factor_law(6, 2), dispersion=tm.LowRank(loadings, np.ones(6)))
+    law = factor_law(6, 2)
+    if k:  # loadings with which the maximum leaves every column some noise
+        loadings = np.repeat([[2.0, 0.5], [0.5, 2.0]], 3, axis=0)
+        law = dataclasses.replace(law, dispersion=tm.LowRank(loadings, np.ones(6)))
     x = np.asarray(law.sample(KEY, 400))
     fit = tm.fit(x, "nig", history=True, **({"factors": k} if k else {"diagonal": True}))
     law = fit.dist

@@ -3,6 +3,8 @@
 What a special case fixes is not a leaf, so no optimiser can change it.
 """
 
+import abc
+import itertools
 import math
 from typing import Any, ClassVar, Self, cast
 
@@ -20,7 +22,7 @@ from tailmix.numerics.backend.kernels import stored
 from tailmix.numerics.backend.shapes import Shape
 from tailmix.numerics.backend.tracing import is_traced
 from tailmix.numerics.bessel.stirling import gamma_width_about
-from tailmix.numerics.elementary import frozen, scaled_exp, tangent_only
+from tailmix.numerics.elementary import frozen, largest, scaled_exp, tangent_only
 from tailmix.numerics.gig import draws
 from tailmix.numerics.gig.argmax import Targets
 from tailmix.numerics.gig.integral import GAMMA_EDGE, INVERSE_GAMMA_EDGE, converges, peak
@@ -44,6 +46,14 @@ class _SpecialCase(GIGFamily):
     def b(self) -> Array:
         """The rate of 1 / y, as a GIG law."""
         return self._gig()[2]
+
+    @abc.abstractmethod
+    def _cumulant_ratios(self) -> list[Array]:
+        """The mean, and each of the next three cumulants over the one before it."""
+
+    def _cumulants(self, degree: int) -> list[Array]:
+        products = itertools.accumulate(self._cumulant_ratios()[:degree], jnp.multiply)
+        return [jnp.minimum(cumulant, largest(cumulant)) for cumulant in products]
 
 
 class _OnEdge(_SpecialCase):
@@ -85,6 +95,9 @@ class Gamma(_OnEdge):
     def _gig(self) -> tuple[Array, Array, Array]:
         return self.shape, 2 * self.rate, jnp.zeros_like(self.rate)
 
+    def _cumulant_ratios(self) -> list[Array]:
+        return [self._peak(), *(n / self.rate for n in (1, 2, 3))]
+
     @classmethod
     def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
         return cls._unchecked(p, a / 2)
@@ -112,6 +125,11 @@ class InverseGamma(_OnEdge):
 
     def _gig(self) -> tuple[Array, Array, Array]:
         return -self.shape, jnp.zeros_like(self.scale), 2 * self.scale
+
+    def _cumulant_ratios(self) -> list[Array]:
+        one, two, three, four = (jnp.where(self.shape > n, self.shape - n, 1) for n in (1, 2, 3, 4))
+        mean = self._peak() * (self.shape / one)
+        return [mean, mean / two, 4 * mean / three, mean / four * (7.5 - 1.5 / two)]
 
     @classmethod
     def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
@@ -146,6 +164,10 @@ class InverseGaussian(_SpecialCase):
     @classmethod
     def _from_gig(cls, p: Array, a: Array, b: Array) -> Self:
         return cls._unchecked(jnp.sqrt(b) / jnp.sqrt(a), b)
+
+    def _cumulant_ratios(self) -> list[Array]:
+        mean = jnp.where(converges(*self._gig()), self.mu, jnp.nan)
+        return [mean, *(n * mean * (mean / self.shape) for n in (1, 3, 5))]
 
     def _average_of(self, n: Array) -> Self:
         return self._unchecked(self.mu, n * self.shape)
