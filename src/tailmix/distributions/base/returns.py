@@ -41,23 +41,18 @@ class Returns(ScalarLaw):
             The mean loss, broadcast over `tail` and the batch; inf if that tail has no mean.
         """
         tail = tail_share.unrounded(tail, "tail")
-        return self._shortfall_beyond(self._centred()[1].icdf(_within_tail(tail)), tail)
+        return self._shortfall_beyond(self._quantile(tail, False)[1], tail)
 
     @compiled
     def _shortfall_beyond(self, quantile: Numbers, tail: Numbers) -> Array:
         """Given the centred law's quantile, whose search is then compiled once for all methods."""
         origin, centred = self._centred()
-        value = centred._partial_loss(quantile, jnp.log(_within_tail(tail))) - origin
         inside = (tail > 0) & (tail <= 0.5)
+        x, log_tail = jnp.where(inside, quantile, -1), jnp.log(jnp.where(inside, tail, 0.5))
+        value = centred._partial_loss(x, log_tail) - origin
         return jnp.where(inside, value, jnp.where(tail == 0, jnp.inf, jnp.nan))
 
 
 @jax.jit
 def _negated(quantile: Array, tail: Array) -> Array:
     return jnp.where(tail <= 0.5, -quantile, jnp.nan)
-
-
-@jax.jit
-def _within_tail(tail: Array) -> Array:
-    """The tail, with a harmless value in place of one that has no finite shortfall."""
-    return jnp.where((tail > 0) & (tail <= 0.5), tail, 0.5)

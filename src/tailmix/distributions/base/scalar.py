@@ -21,8 +21,10 @@ class ScalarLaw(Tails):
         return jnp.where(log > 0, value, jnp.exp(value))
 
     @compiled
-    def _quantile(self, q: Numbers, upper: Numbers) -> Array:
-        bottom, typical = self._support()
+    def _quantile(self, q: Numbers, upper: Numbers) -> tuple[Array, Array]:
+        """Also that of the centred law, which keeps its digits beside a large location."""
+        origin, centred = self._centred()
+        bottom, typical = centred._support()
         inside, side = (q > 0) & (q < 1), (q <= 0.5) == (upper > 0)
         small = jnp.where(inside, jnp.where(q <= 0.5, q, 1 - q), 0.25)
 
@@ -30,9 +32,10 @@ class ScalarLaw(Tails):
             return law._tail_quantile(*tail)
 
         tail = jnp.log(small), side
-        value = search(self, tail) if self.batch_shape else over_lanes(search, self, tail)
+        value = search(centred, tail) if centred.batch_shape else over_lanes(search, centred, tail)
         value = jnp.where(inside, value, jnp.where(side, jnp.inf, bottom))
-        return jnp.where((q >= 0) & (q <= 1) & ~jnp.isnan(typical), value, jnp.nan)
+        value = jnp.where((q >= 0) & (q <= 1) & ~jnp.isnan(typical), value, jnp.nan)
+        return origin + value, value
 
     def cdf(self, x: Numbers) -> Array:
         """The distribution function.
@@ -91,7 +94,7 @@ class ScalarLaw(Tails):
             >>> print(f"{tm.GH.student_t(0.0, 1.0, 4.0).icdf(0.975):.3f}")
             2.776
         """
-        return self._quantile(q, False)
+        return self._quantile(q, False)[0]
 
     def isf(self, q: Numbers) -> Array:
         """The inverse of `sf`, for quantiles far in the upper tail.
@@ -102,7 +105,7 @@ class ScalarLaw(Tails):
         Returns:
             The x with P(X > x) = q, or NaN for q outside [0, 1].
         """
-        return self._quantile(q, True)
+        return self._quantile(q, True)[0]
 
     @compiled
     def log_prob_between(self, low: Numbers, high: Numbers) -> Array:
