@@ -9,11 +9,12 @@ from support import KEY, assert_close, draw, log_density_of
 import tailmix as tm
 from tailmix.numerics.backend import platform
 
+PATCHED = jax.make_user_context(False)  # keeps these programs apart from others in jit's caches
+
 
 @pytest.fixture(autouse=True, scope="module")
 def as_on_an_accelerator():
-    with pytest.MonkeyPatch.context() as patch:
-        jax.clear_caches()
+    with pytest.MonkeyPatch.context() as patch, PATCHED(True):
         patch.setattr(platform, "CPU", "tpu")
         yield
 

@@ -40,6 +40,7 @@ def polish(fit, x, **options):
 
 
 @pytest.mark.usefixtures("float32")
+@pytest.mark.usefixtures("full_compilation")
 def test_float32_at_awkward_scales():
     best = tm.fit(X1, "nig").log_likelihood
     for scale, shift in (1e-8, 0), (1e8, 0), (1, 1e5):
@@ -135,6 +136,7 @@ def test_singular_dispersion():
 
 @pytest.mark.usefixtures("any_status")
 @pytest.mark.parametrize("family", ["nig", "vg", "gh"])
+@pytest.mark.usefixtures("full_compilation")
 def test_statuses_of_mildly_skewed_data_do_not_depend_on_the_type(family):
     rng = np.random.default_rng(0)
     samples = [rng.gamma(rng.uniform(5, 200), size=rng.integers(50, 250)) for _ in range(60)]

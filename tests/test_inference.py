@@ -150,6 +150,7 @@ def test_fits_that_cannot_be_compared():
 
 
 @pytest.mark.usefixtures("any_status")
+@pytest.mark.usefixtures("full_compilation")
 def test_size_of_the_test_of_t_against_gh():
     pairs = [
         (tm.fit(x, "t"), tm.fit(x)) for x in np.random.default_rng(0).standard_t(5, (300, 500))
