@@ -115,7 +115,7 @@ class Family(NamedTuple):
     @property
     def formulas(self) -> tuple[type[GIGFamily], ArgMax]:
         """The mixing type with the shortest normaliser that serves this family, and its M-step."""
-        if self.mixing_type is InverseGaussian or self.is_normal:  # which uses neither
+        if self.mixing_type is InverseGaussian or self.is_normal:  # which has no mixing to fit
             return InverseGaussian, inverse_gaussian_argmax
         if self.edge == INTERIOR:
             return GIG, gig_argmax
